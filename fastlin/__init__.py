@@ -1,0 +1,1 @@
+"""Fast, accurate linear models for very many rows."""

@@ -1,0 +1,71 @@
+"""Rows as a source delivers them: the user's own columns, as views wherever possible."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+Missing = Literal["raise", "drop"]
+
+# A source that must convert or decode its data does so in chunks of about this size.
+CHUNK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """A text or categorical column: row i holds levels[codes[i]], and a negative code is missing.
+
+    Levels are distinct, may include some that no row uses, and may differ from chunk to chunk.
+    Their order has a meaning only if `ordered`.
+    """
+
+    codes: np.ndarray
+    levels: np.ndarray
+    ordered: bool = False
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Coded:
+        return Coded(self.codes[rows], self.levels, self.ordered)
+
+
+# One column (1-D) or several (2-D). Arrays are native bool, integer, float32 or float64, with any
+# strides, and NaN is missing. Only a column of class labels may be an array of another dtype.
+Part = np.ndarray | Coded
+
+
+@dataclass(slots=True)
+class Chunk:
+    """Consecutive rows. Its arrays need only stay valid until the next chunk is asked for."""
+
+    n_rows: int
+    parts: list[Part]  # the features, side by side
+    names: tuple[str, ...] | None = None  # one for each feature column, if they are named
+    target: Part | None = None
+    weights: np.ndarray | None = None
+    extras: Mapping[str, Part] = field(default_factory=dict)  # see Request.extras
+    target_names: tuple[str, ...] | None = None
+    origin: str = ""  # the file or chunk, for messages
+    first_row: int = 0  # what messages call this chunk's first row
+    row_word: str = "row"  # "line" where first_row counts the lines of a text file
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a model needs from a source, so that nothing else is decoded."""
+
+    # Prediction needs no target or weights, and a file need not hold them then.
+    target: Literal["numbers", "labels"] | None = "numbers"
+    # The features that a fitted model uses; None for all that the source offers. A source may
+    # deliver them in any order. It names any that it lacks in an error.
+    features: tuple[str, ...] | None = None
+    # Names or positions of features to deliver as Coded even if they look like numbers.
+    categorical: frozenset[Hashable] = frozenset()
+    # Other columns to deliver as Coded, such as clusters.
+    extras: tuple[str, ...] = ()
+    # More sweeps will follow, so text is worth parsing only once.
+    repeated: bool = False

@@ -1,0 +1,23 @@
+"""What every source of rows offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from fastlin.chunk import Chunk, Missing, Request
+
+
+class Source(ABC):
+    """Rows that a model reads chunk by chunk."""
+
+    missing: Missing = "raise"  # sources deliver incomplete rows; the sweep drops or refuses them
+    replayable: bool = True
+
+    @abstractmethod
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        """Yield every row once, in the same order and the same chunks on every call."""
+
+    def count_rows(self) -> int | None:
+        """The number of rows, incomplete ones included, where it is known without a sweep."""
+        return None
