@@ -52,6 +52,7 @@ class Chunk:
     origin: str = ""  # the file or chunk, for messages
     first_row: int = 0  # what messages call this chunk's first row
     row_word: str = "row"  # "line" where first_row counts the lines of a text file
+    row_numbers: np.ndarray | None = None  # replaces first_row + i where blank lines may intervene
 
 
 @dataclass(frozen=True, slots=True)

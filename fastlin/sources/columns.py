@@ -1,0 +1,201 @@
+"""One column of NumPy, pandas, polars or Arrow as numbers or codes, without a copy if possible.
+
+Each library is called directly: a wrapper per column would cost more than a small fit does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fastlin.chunk import Coded, Part
+from fastlin.sources.selection import as_coded
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A column that needs converting, which happens for one slice of rows at a time."""
+
+    values: Any
+    convert: Callable[[Any], Part]
+
+    def __getitem__(self, rows: slice) -> Part:
+        return self.convert(self.values[rows])
+
+
+Column = np.ndarray | Coded | Deferred
+
+
+def series_part(series: Any, labels: bool) -> Part:
+    """A whole Series. With `labels`, its values are kept as given rather than made numbers."""
+    wrapped = nw.from_native(series, series_only=True)
+    read = READERS.get(wrapped.implementation)
+    name = wrapped.name or "y"
+    column = read(series, name, labels) if read else arrow_column(wrapped.to_arrow(), name, labels)
+    return column[:]
+
+
+def is_plain(values: np.ndarray) -> bool:
+    """Whether the kernels read this array in place."""
+    dtype = values.dtype
+    return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+def numpy_column(values: np.ndarray, name: str, labels: bool) -> Column:
+    kind = values.dtype.kind
+    if is_plain(values):
+        return values
+    if kind in "biuf":
+        dtype = np.dtype(float) if kind == "f" else values.dtype.newbyteorder("=")
+        return Deferred(values, lambda rows: rows.astype(dtype))
+    if kind in "mM":
+        return Deferred(values, as_coded if labels else _seconds)
+    if kind in "SU":
+        return Deferred(values, lambda rows: as_coded(rows.astype(str)))
+    raise _unsupported(name, values.dtype)
+
+
+def pandas_column(series: Any, name: str, labels: bool) -> Column:
+    import pandas as pd
+
+    def factorise(values: Any) -> Coded:
+        codes, levels = pd.factorize(values)
+        return Coded(codes, np.asarray(levels))
+
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return numpy_column(series.values, name, labels)
+    values = series.array
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Coded(values.codes, np.asarray(dtype.categories), bool(dtype.ordered))
+    if isinstance(dtype, pd.ArrowDtype):
+        return arrow_column(values.__arrow_array__(), name, labels)
+    if labels or isinstance(dtype, pd.StringDtype):
+        return Deferred(values, factorise)
+    content = pd.api.types.infer_dtype(values, skipna=True) if dtype == np.dtype("O") else ""
+    if content.startswith("mixed") or content == "unknown-array":  # or just several kinds of gap
+        content = pd.api.types.infer_dtype(series.dropna())
+    if content == "string":
+        return Deferred(values, factorise)
+    if dtype.kind == "M" or content in ("date", "datetime", "datetime64"):
+        return Deferred(
+            values,
+            lambda rows: _seconds(np.asarray(pd.to_datetime(rows, utc=True).tz_convert(None))),
+        )
+    if content in ("timedelta", "timedelta64"):
+        return Deferred(values, lambda rows: _seconds(np.asarray(pd.to_timedelta(rows))))
+    if dtype.kind in "biuf":
+        return Deferred(values, lambda rows: rows.to_numpy(dtype=float, na_value=np.nan))
+    if not content:
+        raise _unsupported(name, dtype)
+    return Deferred(series.to_numpy(), lambda rows: _object_numbers(rows, pd.isna(rows), name))
+
+
+def polars_column(series: Any, name: str, labels: bool) -> Column:
+    import polars as pl
+
+    def codes(rows: Any) -> np.ndarray:
+        physical = rows.to_physical()
+        return (physical.cast(pl.Int32).fill_null(-1) if rows.has_nulls() else physical).to_numpy()
+
+    def factorise(rows: Any) -> Coded:
+        levels = rows.unique().drop_nulls().sort()  # sorted, since threads find them in any order
+        if dtype == pl.String:
+            return Coded(codes(rows.cast(pl.Enum(levels))).astype(np.int32), levels.to_numpy())
+        if dtype == pl.Categorical:  # its codes index a table shared with unrelated columns
+            shared = codes(levels)
+            local = np.full(int(shared.max(initial=0)) + 2, -1, np.int32)
+            local[shared] = np.arange(len(levels))
+            return Coded(local.take(codes(rows)), levels.to_numpy())
+        ranks = rows.rank("dense").cast(pl.Int32).fill_null(0) - 1
+        return Coded(ranks.to_numpy(), levels.to_numpy())
+
+    dtype = series.dtype
+    if dtype.is_float() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)):
+        if series.n_chunks() == 1 and not series.has_nulls():
+            return numpy_column(series.to_numpy(), name, labels)
+        if dtype.is_float() or not series.has_nulls():
+            return Deferred(series, lambda rows: numpy_column(rows.to_numpy(), name, labels)[:])
+    if dtype == pl.Enum:
+        levels = dtype.categories.to_numpy()
+        return Deferred(series, lambda rows: Coded(codes(rows).astype(np.int32), levels, True))
+    if dtype == pl.Boolean and not series.has_nulls():
+        return Deferred(series, lambda rows: rows.to_numpy())
+    if dtype in (pl.String, pl.Categorical) or (labels and not dtype.is_nested()):
+        return Deferred(series, factorise)
+    if dtype in (pl.Date, pl.Datetime, pl.Duration):
+        return Deferred(series, lambda rows: _seconds(rows.to_numpy()))
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return Deferred(series, lambda rows: rows.cast(pl.Float64).to_numpy())
+    raise _unsupported(name, dtype)
+
+
+def arrow_column(array: Any, name: str, labels: bool) -> Column:
+    import pyarrow as pa
+
+    def joined(rows: Any) -> Any:
+        if not isinstance(rows, pa.ChunkedArray):
+            return rows
+        return rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()
+
+    def to_numpy(rows: Any) -> np.ndarray:
+        return joined(rows).to_numpy(zero_copy_only=False)
+
+    def factorise(rows: Any) -> Coded:
+        rows = joined(rows.dictionary_encode())
+        levels = rows.dictionary.dictionary_encode()  # a dictionary may hold repeats and nulls
+        codes = levels.indices.take(rows.indices).fill_null(-1)
+        return Coded(to_numpy(codes), to_numpy(levels.dictionary), rows.type.ordered)
+
+    kind, types = array.type, pa.types
+    numeric = types.is_integer(kind) or types.is_floating(kind)
+    if numeric and not array.null_count and getattr(array, "num_chunks", 1) == 1:
+        return numpy_column(to_numpy(array), name, labels)
+    if types.is_floating(kind) or ((numeric or types.is_boolean(kind)) and not array.null_count):
+        return Deferred(array, lambda rows: numpy_column(to_numpy(rows), name, labels)[:])
+    if types.is_string_view(kind):
+        return Deferred(array, lambda rows: factorise(rows.cast(pa.large_string())))
+    text = types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind)
+    if text or (labels and not types.is_nested(kind)):
+        return Deferred(array, factorise)
+    if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
+        return Deferred(array, lambda rows: _seconds(to_numpy(rows)))
+    if numeric or types.is_boolean(kind) or types.is_decimal(kind) or types.is_null(kind):
+        return Deferred(array, lambda rows: to_numpy(rows.cast(pa.float64(), safe=False)))
+    raise _unsupported(name, kind)
+
+
+READERS: dict[nw.Implementation, Callable[[Any, str, bool], Column]] = {
+    nw.Implementation.PANDAS: pandas_column,
+    nw.Implementation.POLARS: polars_column,
+    nw.Implementation.PYARROW: arrow_column,
+}
+
+
+def _seconds(times: np.ndarray) -> np.ndarray:
+    """Seconds since 1970, or of a duration. Splitting off the fraction makes every unit agree."""
+    whole = times.astype(f"{times.dtype.kind}8[s]")
+    return whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")  # NaT gives NaN
+
+
+def _object_numbers(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarray:
+    values = np.where(missing, np.nan, values)
+    for kind in dict.fromkeys(map(type, values)):
+        if issubclass(kind, str | complex | np.ndarray) or not hasattr(kind, "__float__"):
+            stray = next(value for value in values if type(value) is kind)
+            raise ValueError(
+                f"Column {name!r} is neither all numbers nor all text: it holds {stray!r:.60}. "
+                "Convert it with pandas.to_numeric, or with astype(str) if it holds categories."
+            )
+    return values.astype(float)
+
+
+def _unsupported(name: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"Column {name!r} has the type {dtype}, which is not a number, boolean, date, duration, "
+        "text or category. Convert it to one of those, or leave it out of the features."
+    )

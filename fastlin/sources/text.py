@@ -1,0 +1,237 @@
+"""CSV and TSV files, cut into blocks of whole rows that polars parses."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+
+from fastlin.chunk import Chunk
+from fastlin.sources import cells
+from fastlin.sources.cells import Kind
+from fastlin.sources.layout import Layout, TextOptions, csv_reader, find_layout
+from fastlin.sources.paths import open_bytes
+from fastlin.sources.selection import Header, Selection
+from fastlin.sources.table_file import TableFile, Task
+
+BLOCK_BYTES = 4 << 20  # parsed, a block of one-digit cells is eight times as large
+SAMPLE_BYTES = 256 << 10
+LONGEST_CELL = csv.field_size_limit()
+_NEWLINE, _RETURN, _QUOTE = b'\n\r"'
+
+
+class TextFile(TableFile):
+    layout: Layout
+
+    def __init__(self, path: Path, options: TextOptions, wanted: Collection[str]) -> None:
+        super().__init__(path)
+        self.options, self.header = options, Header((), self.origin)
+        with open_bytes(self.path) as stream:
+            start = stream.read(SAMPLE_BYTES)
+        # polars reads UTF-8 whose lines end in \n; anything else passes through a text stream.
+        utf8 = codecs.lookup(options.encoding).name in ("utf-8", "utf-8-sig")
+        self._recode = not utf8 or start.count(b"\r") != start.count(b"\r\n") + start.endswith(
+            b"\r"
+        )
+        sample, first_line = next(self._blocks(options.skip_rows or 0, SAMPLE_BYTES), (b"", 1))
+        if (layout := find_layout(self._decode(sample, first_line), options, wanted)) is None:
+            return
+        self.layout = layout
+        if layout.names is None:
+            self.header = Header(tuple(map(str, range(layout.n_fields))), self.origin, named=False)
+        else:
+            names = tuple(name or f"column_{i}" for i, name in enumerate(layout.names))
+            unnamed = frozenset(names).difference(layout.names)
+            self.header = Header(names, self.origin, row_labels=unnamed)
+
+    def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
+        for block, first_line in self._data_blocks(BLOCK_BYTES):
+            yield partial(self._decode_chunk, block, first_line, selection, kinds)
+
+    def cells(self, names: Collection[str], block_bytes: int) -> Iterator[pl.DataFrame]:
+        """Some columns as they are written, block by block."""
+        for block, first_line in self._data_blocks(block_bytes):
+            yield self._parse(self._regular(block, first_line)[0], dict.fromkeys(names, pl.String))
+
+    def _data_blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
+        return self._blocks((self.options.skip_rows or 0) + self.layout.lines_before_data, size)
+
+    def _blocks(self, skip: int, size: int) -> Iterator[tuple[bytes, int]]:
+        """UTF-8 that ends where a row does, with the number of its first line."""
+        with open_bytes(self.path) as raw:
+            stream: IO[Any] = io.TextIOWrapper(raw, self.options.encoding) if self._recode else raw
+
+            def as_bytes(text: Any) -> bytes:
+                return text.encode() if self._recode else text
+
+            try:
+                line = 1 + sum(1 for _ in zip(range(skip), stream, strict=False))
+                while block := as_bytes(stream.read(size) + stream.readline()):
+                    if _QUOTE in block and _count(block, _QUOTE) % 2:  # a cell spans lines
+                        rest = b""
+                        while rest.count(_QUOTE) % 2 == 0 and len(rest) < LONGEST_CELL:
+                            if not (more := as_bytes(stream.readline())):
+                                break
+                            rest += more
+                        block += rest
+                    block = block.removeprefix(codecs.BOM_UTF8) if line == 1 else block
+                    yield block if block.endswith(b"\n") else block + b"\n", line
+                    line += _count(block, _NEWLINE)
+            except UnicodeError as error:
+                raise self._wrong_encoding(self.origin) from error
+
+    def _decode(self, block: bytes, first_line: int) -> str:
+        try:
+            text = block.decode()
+        except UnicodeDecodeError as error:
+            line = first_line + block.count(b"\n", 0, error.start)
+            raise self._wrong_encoding(f"Line {line} of {self.origin}") from error
+        if "\0" in text:
+            raise self._wrong_encoding(self.origin)
+        return text
+
+    def _wrong_encoding(self, where: str) -> ValueError:
+        return ValueError(
+            f"{where} is not {self.options.encoding} text. Set encoding to the one it was saved "
+            "in, such as 'cp1252' or 'utf-16', or save the table as CSV in UTF-8."
+        )
+
+    def _decode_chunk(
+        self, block: bytes, first_line: int, selection: Selection, kinds: Mapping[str, Kind]
+    ) -> Chunk:
+        # With decimal commas, polars would still take the point of 1.200 for a decimal mark.
+        direct = self.layout.decimal != "," or b"." not in block
+        types = {
+            name: pl.Float64 if direct and kinds[name] == "number" else pl.String
+            for name in selection.used
+        }
+        frame, lines = self._parse_tidy(block, types), None
+        if frame is None:
+            regular, lines = self._regular(block, first_line)
+            try:
+                frame = self._parse(regular, types)
+            except pl.exceptions.PolarsError:
+                frame = self._parse(regular, dict.fromkeys(types, pl.String))
+
+        def locate(row: int) -> str:
+            return f"line {first_line + row if lines is None else lines[row]} of {self.origin}"
+
+        columns = [
+            cells.convert(column, kinds[column.name], self.layout.decimal, locate)
+            if column.dtype == pl.String
+            else column
+            for column in frame.get_columns()
+        ]
+        chunk = self._chunk(pl.DataFrame(columns), selection, first_line)
+        chunk.row_word, chunk.row_numbers = "line", lines
+        return chunk
+
+    def _parse_tidy(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame | None:
+        """The block, if parsing alone proves that every line is a row of the right length.
+
+        polars notices a long row only if it reads every column, and pads a short one with nulls.
+        """
+        if len(types) < self.layout.n_fields or _QUOTE in block or self.layout.separator == " ":
+            return None
+        try:
+            frame = self._parse(block, types)
+        except pl.exceptions.PolarsError:
+            return None
+        return None if frame[self.header.names[-1]].has_nulls() else frame
+
+    def _parse(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame:
+        """Some columns of a block in which each row has all its fields."""
+        names, layout = self.header.names, self.layout
+        schema = {f"f{i}": types.get(name, pl.String) for i, name in enumerate(names)}
+        used = {f"f{i}": name for i, name in enumerate(names) if name in types}
+        # Without a header, polars takes a first cell such as "x^" for a compressed stream.
+        frame = pl.read_csv(
+            layout.separator.join(schema).encode() + b"\n" + block,
+            columns=list(used),
+            schema=schema,
+            separator=layout.separator,
+            decimal_comma=layout.decimal == ",",
+            null_values=layout.missing_marks,
+        )
+        frame.columns = list(used.values())
+        return frame
+
+    def _regular(self, block: bytes, first_line: int) -> tuple[bytes, np.ndarray]:
+        """The block as strict CSV without blank rows, and the line on which each row begins."""
+        separator, n_fields = self.layout.separator, self.layout.n_fields
+        if not block.isascii():
+            self._decode(block, first_line)
+        if separator != " " and (found := _filled_lines(block, ord(separator), n_fields)):
+            filled, lengths = found
+            if not filled.all():
+                block = np.frombuffer(block, np.uint8)[np.repeat(filled, lengths)].tobytes()
+            return block, first_line + np.flatnonzero(filled)
+        reader, rewritten = csv_reader(self._decode(block, first_line), separator), io.StringIO()
+        writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
+        lines, line = [], first_line
+        try:
+            for row in reader:
+                if "".join(row).strip():
+                    if len(row) != n_fields:
+                        raise self._ragged(row, line)
+                    writer.writerow(row)
+                    lines.append(line)
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            raise ValueError(
+                f"Line {line} of {self.origin} is not valid CSV ({error}). "
+                "Look there for a quotation mark that is never closed."
+            ) from error
+        return rewritten.getvalue().encode(), np.array(lines, dtype=np.int64)
+
+    def _ragged(self, row: list[str], line: int) -> ValueError:
+        separator, n_fields = self.layout.separator, self.layout.n_fields
+        cure = (
+            f"Remove the extra field, or put quotation marks round a cell that holds {separator!r}"
+            if len(row) > n_fields
+            else "Complete the row, leaving unknown cells empty, or remove it"
+        )
+        return ValueError(
+            f"Line {line} of {self.origin} has {len(row)} field{'s' * (len(row) > 1)} where the "
+            f"table has {n_fields}: {separator.join(row)[:60]!r}. {cure}. If the table's layout "
+            "was misjudged, set separator or skip_rows."
+        )
+
+
+def _count(block: bytes, byte: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte))  # faster than bytes.count
+
+
+def _filled_lines(
+    block: bytes, separator: int, n_fields: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Which lines are not blank, and their lengths; None unless each of them is one strict row."""
+    text = np.frombuffer(block, np.uint8)
+    marks = np.flatnonzero((text == separator) | (text == _NEWLINE))
+    if _QUOTE in block:
+        quotes = np.flatnonzero(text == _QUOTE)
+        beside = np.append(text[quotes[::2] - 1], text[quotes[1::2] + 1])  # text[-1] is a newline
+        if len(quotes) % 2 or not np.isin(beside, (separator, _NEWLINE, _RETURN, _QUOTE)).all():
+            return None
+        quoted = np.searchsorted(quotes, marks) % 2 == 1
+        if (text[marks[quoted]] == _NEWLINE).any():
+            return None
+        marks = marks[~quoted]
+    last_marks = np.flatnonzero(text[marks] == _NEWLINE)
+    ends, counts = marks[last_marks], np.diff(last_marks, prepend=-1)
+    lengths = np.diff(ends, prepend=-1)
+    filled = lengths - (text[ends - 1] == _RETURN) > counts
+    # Look inside rows only if some might hold nothing but spaces or empty quotes.
+    filler = (separator, _QUOTE, _RETURN, _NEWLINE, *b" \t")
+    doubtful = filled & np.isin(text[ends - lengths + 1], filler) & np.isin(text[ends - 1], filler)
+    if doubtful.any():
+        content = np.logical_and.reduce([text != byte for byte in filler])
+        filled = np.logical_or.reduceat(content, ends - lengths + 1)
+    return (filled, lengths) if (counts[filled] == n_fields).all() else None
