@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlin.chunk import Coded, Request
-from fastlin.sources import frames, kinds, text
+from fastlin.sources import frames, kinds, table_file, text
 from fastlin.sources.paths import zstd
 from fastlin.sources.scan import scan
 
@@ -263,3 +263,9 @@ def test_text_is_parsed_once_and_must_not_change(monkeypatch):
     write(CLEAN + "4,a,4\n")
     with pytest.raises(ValueError, match=r"a\.csv has changed"):
         read(source)
+
+
+def test_a_forked_child_is_refused_rather_than_left_hanging(monkeypatch):
+    monkeypatch.setattr(table_file, "_polars_process", -1)
+    with pytest.raises(RuntimeError, match="spawn"):
+        read(scan(write(CLEAN), "y"))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -18,7 +18,7 @@ from fastlin.sources.frames import rows_per_chunk
 from fastlin.sources.paths import unreadable
 from fastlin.sources.row_groups import row_group_sizes
 from fastlin.sources.selection import Header, Selection
-from fastlin.sources.table_file import TableFile, Task
+from fastlin.sources.table_file import TableFile, Task, claim_polars
 
 
 class ColumnarFile(TableFile):
@@ -37,24 +37,28 @@ class ColumnarFile(TableFile):
         with self._scan() as table:
             table = table.select(pl.selectors.by_name(selection.used))
             table.collect_schema()  # reads the footer once for all slices
-        for start, stop in self._slices(rows_per_chunk(len(selection.used))):
-            yield partial(self._decode_chunk, table.slice(start, stop - start), start, selection)
+        usual, one_at_a_time = rows_per_chunk(len(selection.used)), threading.Lock()
 
-    def _decode_chunk(self, rows: pl.LazyFrame, first_row: int, selection: Selection) -> Chunk:
-        with self._errors():
-            frame = rows.collect()
-        return self._chunk(frame, selection, first_row)
+        def decode_chunk(start: int, stop: int, large: bool) -> Chunk:
+            # Even a slice of a row group brings all the group's stored bytes into memory.
+            with self._errors(), one_at_a_time if large else nullcontext():
+                frame = table.slice(start, stop - start).collect()
+            return self._chunk(frame, selection, start)
 
-    def _slices(self, usual: int) -> Iterator[tuple[int, int]]:
-        """Ranges of about `usual` rows that end with row groups, so none is decoded twice."""
+        for start, stop in self._spans(usual // 2):
+            n_pieces = -(-(stop - start) // (2 * usual))
+            # polars decodes an Arrow batch whole, so splitting one would save nothing.
+            step = -(-(stop - start) // n_pieces) if self.parquet else stop - start
+            for first in range(start, stop, step):
+                yield partial(decode_chunk, first, min(first + step, stop), n_pieces > 1)
+
+    def _spans(self, least: int) -> Iterator[tuple[int, int]]:
+        """Runs of whole row groups, so that none is decoded twice, with over `least` rows."""
         start = stop = 0
         for size in row_group_sizes(self._footer(8)) if self.parquet else self._batch_sizes():
             stop += size
-            if stop - start >= usual // 2:
-                # polars reads an Arrow batch whole, so splitting one would save nothing.
-                pieces = -(-(stop - start) // (2 * usual)) if self.parquet else 1
-                cuts = [start + (stop - start) * i // pieces for i in range(pieces + 1)]
-                yield from pairwise(cuts)
+            if stop - start > least:
+                yield start, stop
                 start = stop
         if start < self.n_rows:
             yield start, self.n_rows
@@ -81,6 +85,7 @@ class ColumnarFile(TableFile):
 
     @contextmanager
     def _scan(self) -> Iterator[pl.LazyFrame]:
+        claim_polars()
         with self._errors():
             yield (pl.scan_parquet if self.parquet else pl.scan_ipc)(self.path, glob=False)
 

@@ -103,16 +103,19 @@ def polars_column(series: Any, name: str, labels: bool) -> Column:
         return (physical.cast(pl.Int32).fill_null(-1) if rows.has_nulls() else physical).to_numpy()
 
     def factorise(rows: Any) -> Coded:
-        levels = rows.unique().drop_nulls().sort()  # sorted, since threads find them in any order
         if dtype == pl.String:
-            return Coded(codes(rows.cast(pl.Enum(levels))).astype(np.int32), levels.to_numpy())
-        if dtype == pl.Categorical:  # its codes index a table shared with unrelated columns
-            shared = codes(levels)
-            local = np.full(int(shared.max(initial=0)) + 2, -1, np.int32)
-            local[shared] = np.arange(len(levels))
-            return Coded(local.take(codes(rows)), levels.to_numpy())
-        ranks = rows.rank("dense").cast(pl.Int32).fill_null(0) - 1
-        return Coded(ranks.to_numpy(), levels.to_numpy())
+            rows = rows.cast(pl.Categorical(pl.Categories.random()))
+        elif dtype != pl.Categorical:
+            ranks = rows.rank("dense").cast(pl.Int32).fill_null(0) - 1
+            return Coded(ranks.to_numpy(), rows.unique().drop_nulls().sort().to_numpy())
+        # These codes depend on the timing of threads, and index a table that other columns may
+        # share. Keep the levels in use, sorted.
+        physical = rows.to_physical()
+        counts = np.bincount(physical.drop_nulls().to_numpy())
+        levels = pl.Series(np.flatnonzero(counts), dtype=physical.dtype).cat.to(rows.dtype).sort()
+        renumbered = np.full(len(counts) + 1, -1, np.int32)
+        renumbered[codes(levels)] = np.arange(len(levels))
+        return Coded(renumbered.take(codes(rows)), levels.to_numpy())
 
     dtype = series.dtype
     if dtype.is_float() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,6 +15,20 @@ from fastlin.sources.columns import polars_column
 from fastlin.sources.selection import Header, Selection
 
 Task = Callable[[], Chunk]  # decodes one chunk, on any thread
+
+_polars_process: int | None = None
+
+
+def claim_polars() -> None:
+    """Call before using polars, whose threads do not survive a fork: the child would hang."""
+    global _polars_process
+    if _polars_process not in (None, os.getpid()):
+        raise RuntimeError(
+            "This process was forked from one that had read a CSV, Parquet or Arrow file, and the "
+            "reader (polars) cannot run in it. Start processes with "
+            "multiprocessing.get_context('spawn') or 'forkserver'."
+        )
+    _polars_process = os.getpid()
 
 
 class TableFile(ABC):

@@ -19,7 +19,7 @@ from fastlin.sources.cells import Kind
 from fastlin.sources.layout import Layout, TextOptions, csv_reader, find_layout
 from fastlin.sources.paths import open_bytes
 from fastlin.sources.selection import Header, Selection
-from fastlin.sources.table_file import TableFile, Task
+from fastlin.sources.table_file import TableFile, Task, claim_polars
 
 BLOCK_BYTES = 4 << 20  # parsed, a block of one-digit cells is eight times as large
 SAMPLE_BYTES = 256 << 10
@@ -73,7 +73,7 @@ class TextFile(TableFile):
 
             try:
                 line = 1 + sum(1 for _ in zip(range(skip), stream, strict=False))
-                while block := as_bytes(stream.read(size) + stream.readline()):
+                while block := as_bytes(_read_lines(stream, size)):
                     if _QUOTE in block and _count(block, _QUOTE) % 2:  # a cell spans lines
                         rest = b""
                         while rest.count(_QUOTE) % 2 == 0 and len(rest) < LONGEST_CELL:
@@ -148,12 +148,16 @@ class TextFile(TableFile):
 
     def _parse(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame:
         """Some columns of a block in which each row has all its fields."""
+        claim_polars()
         names, layout = self.header.names, self.layout
         schema = {f"f{i}": types.get(name, pl.String) for i, name in enumerate(names)}
-        used = {f"f{i}": name for i, name in enumerate(names) if name in types}
-        # Without a header, polars takes a first cell such as "x^" for a compressed stream.
+        used = {i: name for i, name in enumerate(names) if name in types}
+        # A header costs a copy, but without one polars takes a first cell such as "x^" for the
+        # mark of a compressed stream.
+        headed = not block[:2].lstrip(b"-")[:1].isdigit()
         frame = pl.read_csv(
-            layout.separator.join(schema).encode() + b"\n" + block,
+            layout.separator.join(schema).encode() + b"\n" + block if headed else block,
+            has_header=headed,
             columns=list(used),
             schema=schema,
             separator=layout.separator,
@@ -203,6 +207,16 @@ class TextFile(TableFile):
             f"table has {n_fields}: {separator.join(row)[:60]!r}. {cure}. If the table's layout "
             "was misjudged, set separator or skip_rows."
         )
+
+
+def _read_lines(stream: IO[Any], size: int) -> Any:
+    """At least `size` bytes or characters, up to the end of a line."""
+    if not isinstance(stream, io.BufferedReader):
+        return stream.read(size) + stream.readline()
+    start = stream.seek(size, io.SEEK_CUR) - size  # looking ahead saves copying the block
+    size += len(stream.readline())
+    stream.seek(start)
+    return stream.read(size)
 
 
 def _count(block: bytes, byte: int) -> int:
