@@ -70,3 +70,9 @@ class Request:
     extras: tuple[str, ...] = ()
     # More sweeps will follow, so text is worth parsing only once.
     repeated: bool = False
+
+
+def is_plain(values: np.ndarray) -> bool:
+    """Whether the kernels read this array in place."""
+    dtype = values.dtype
+    return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "fd")

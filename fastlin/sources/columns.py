@@ -12,7 +12,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fastlin.chunk import Coded, Part
+from fastlin.chunk import Coded, Part, is_plain
 from fastlin.sources.selection import as_coded
 
 
@@ -37,12 +37,6 @@ def series_part(series: Any, labels: bool) -> Part:
     name = wrapped.name or "y"
     column = read(series, name, labels) if read else arrow_column(wrapped.to_arrow(), name, labels)
     return column[:]
-
-
-def is_plain(values: np.ndarray) -> bool:
-    """Whether the kernels read this array in place."""
-    dtype = values.dtype
-    return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "fd")
 
 
 def numpy_column(values: np.ndarray, name: str, labels: bool) -> Column:

@@ -1,0 +1,1 @@
+"""The scikit-learn protocol, as thin adapters over the models."""

@@ -1,0 +1,226 @@
+"""What every estimator shares: reading data, holding a fit, and predicting."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastlin.block import RowRule
+from fastlin.chunk import Request
+from fastlin.features.design import Design
+from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
+from fastlin.passes.linear import LinearMap
+from fastlin.runtime import thread_count
+from fastlin.sources.arrays import ArraySource
+from fastlin.sources.base import Source
+from fastlin.sweep import Sweep
+
+Value = TypeVar("Value")
+
+
+@dataclass(slots=True)
+class Solution:
+    """What a fit shows to its user."""
+
+    design: Design  # with its levels settled
+    rule: RowRule  # the scores of a row
+    attributes: dict[str, Any]  # such as "coef_"
+
+
+@dataclass(slots=True)
+class Learned:
+    """All that an estimator knows. One assignment installs it, so a failed call changes nothing."""
+
+    design: Design
+    settings: dict[str, Any]  # the parameters at the time of the fit
+    n_obs: int
+    n_dropped: int
+    target: np.ndarray  # none of y's rows, to show its shape and dtype
+    state: Any = None  # the model's sums
+    solution: Solution | None = None  # None until a result is asked for
+
+
+class Fitted(Generic[Value]):
+    """A fitted attribute. Reading one completes any solve that partial_fit left waiting."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Model | None, owner: type | None = None) -> Value:
+        if model is None:
+            return self  # type: ignore[return-value]
+        attributes = model._solution().attributes
+        if self.name not in attributes:
+            raise AttributeError(f"This fit has no {self.name}.")
+        value = attributes[self.name]
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False  # predictions would not follow a change in place
+        return value
+
+    def __set__(self, model: Model, value: Value) -> None:
+        solution = model._solution()
+        if self.name not in ("coef_", "intercept_") or not isinstance(solution.rule, LinearMap):
+            raise AttributeError(f"{self.name} is a result of the fit, and cannot be set.")
+        attributes = {**solution.attributes, self.name: np.array(value, dtype=float)[()]}
+        coef = np.reshape(attributes["coef_"], solution.rule.coef.shape)
+        offset = np.broadcast_to(attributes["intercept_"], len(coef))
+        rule = LinearMap(solution.rule.layout, coef, offset, np.zeros(coef.shape[1]))
+        model._learned = replace(
+            model._require_fit(), solution=Solution(solution.design, rule, attributes)
+        )
+
+
+class Model(BaseEstimator):
+    _target: ClassVar[str] = "numbers"
+    _learned: Learned | None = None
+
+    basis: Mapping[Any, Any] | None
+    unseen: str
+    n_jobs: int | None
+    verbose: bool
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._learned is not None
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._require_fit().design.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self._require_fit().design.names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit to named columns.")
+        return np.array(names, dtype=object)
+
+    @property
+    def terms_(self) -> list[str]:
+        """The name of each entry of coef_."""
+        return list(self._solution().design.terms)
+
+    @property
+    def n_obs_(self) -> int:
+        """The rows used. A row of weight 0 does not count."""
+        return self._require_fit().n_obs
+
+    @property
+    def n_dropped_(self) -> int:
+        """The rows skipped as incomplete."""
+        return self._require_fit().n_dropped
+
+    def _require_fit(self) -> Learned:
+        if self._learned is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._learned
+
+    def _solution(self) -> Solution:
+        learned = self._require_fit()
+        if learned.solution is None:
+            learned.solution = self._solve(learned)
+        return learned.solution
+
+    def _solve(self, learned: Learned) -> Solution:
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        """The checked parameters that shape the answer."""
+        require_choice("unseen", self.unseen, UNSEEN_POLICIES)
+        return {}
+
+    def _first_sweep(self, source: Source, repeated: bool = False) -> Sweep | None:
+        """A sweep that takes its columns from the source, or None if that has no rows."""
+        if repeated and not source.replayable:
+            raise ValueError(
+                f"{type(self).__name__} with these settings reads the rows more than once, but an "
+                "iterator can be read only once. Pass chunks(function), with a function that "
+                "returns a new iterator."
+            )
+        request = Request(self._target, repeated=repeated)  # type: ignore[arg-type]
+        threads = thread_count(self.n_jobs)
+        return Sweep.discovering(
+            source, request, type(self).__name__, self.basis, threads, self.verbose
+        )
+
+    def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
+        require_choice("unseen", self.unseen, UNSEEN_POLICIES)
+        encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
+        return Sweep(source, encoding, thread_count(self.n_jobs), self.verbose)
+
+    def _map_chunks(self, X: Any, rule: RowRule) -> Iterator[np.ndarray]:
+        return self._sweep(as_source(X), self._solution().design, None).map(rule)
+
+    def _map(self, X: Any, rule: RowRule, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """The rule's output for every row of X, in the form that `finish` gives it."""
+        pieces = list(self._map_chunks(X, rule)) or [np.empty((0, rule.n_outputs), rule.dtype)]
+        return finish(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+
+    def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A result for each row of an array, frame or source. A dropped row's is missing."""
+        return self._map(X, *self._prediction())
+
+    def predict_chunks(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict`, chunk by chunk, for more rows than memory holds."""
+        rule, finish = self._prediction()
+        return map(finish, self._map_chunks(X, rule))
+
+
+def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
+    if not isinstance(X, Source):
+        if isinstance(X, Iterator | str) or callable(X):
+            raise TypeError(
+                f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, target=...), "
+                "and a generator in fastlin.chunks(...)."
+            )
+        return ArraySource(X, y, sample_weight)
+    if y is not None or sample_weight is not None:
+        raise ValueError(
+            "A source brings its own y and sample_weight. Leave them out here, and give them as "
+            "scan(..., target=, weights=) or in each chunk."
+        )
+    return X
+
+
+def no_rows(sweep: Sweep | None) -> ValueError:
+    if sweep is None:
+        return ValueError("The data have no rows (0 samples). Give at least one.")
+    if sweep.n_dropped:
+        return ValueError(
+            f"No rows are left after dropping {sweep.n_dropped:,} incomplete ones. Look for a "
+            "column that is always missing, and leave it out of the features."
+        )
+    return ValueError("sample_weight is zero for all rows. Give at least one a positive weight.")
+
+
+def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not isinstance(value, str | numbers.Real | np.bool_ | None) or value not in choices:
+        options = ", ".join(map(repr, choices))
+        raise ValueError(
+            f"{name} cannot be {value!r}. Write {'one of ' * (len(choices) > 1)}{options}."
+        )
+
+
+def require_number(
+    name: str, value: Any, least: float = 0.0, most: float = math.inf, whole: bool = False
+) -> None:
+    """`least` and a finite `most` are allowed."""
+    kind = numbers.Integral if whole else numbers.Real
+    if not (isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)):
+        bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of at least {least:g}"
+        raise ValueError(
+            f"{name} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
+        )
+
+
+def flag(name: str, value: Any) -> bool:
+    require_choice(name, value, (True, False))
+    return bool(value)

@@ -1,0 +1,75 @@
+"""Estimators whose whole fit is a mergeable state from one sweep."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastlin.block import Pass
+from fastlin.estimators.base import Learned, Model, as_source, no_rows
+from fastlin.sweep import Sweep
+
+
+class OnePassModel(Model):
+    def _pass(self) -> Pass[Any]:
+        raise NotImplementedError
+
+    def _summarise(self, sweep: Sweep, settings: dict[str, Any], task: Pass[Any]) -> Learned | None:
+        state = sweep.reduce(task)
+        if state is None:
+            return None
+        return Learned(
+            sweep.encoding.design, settings, state.n_rows, sweep.n_dropped, sweep.target, state
+        )
+
+    def _fit_once(self, sweep: Sweep | None, settings: dict[str, Any], task: Pass[Any]) -> Learned:
+        learned = sweep and self._summarise(sweep, settings, task)
+        if not learned or not learned.n_obs:
+            raise no_rows(sweep)
+        return learned
+
+    def _add_rows(self, X: Any, y: Any, sample_weight: Any) -> Learned | None:
+        settings, before = self._settings(), self._learned
+        source = as_source(X, y, sample_weight)
+        sweep = (
+            self._sweep(source, before.design, self._target)
+            if before
+            else self._first_sweep(source)
+        )
+        added = sweep and self._summarise(sweep, settings, self._pass())
+        if before and added:
+            return self._combined(before, added)
+        return added or (
+            before and sweep and replace(before, n_dropped=before.n_dropped + sweep.n_dropped)
+        )
+
+    def _combined(self, a: Learned, b: Learned) -> Learned:
+        state = self._pass().merge(a.state, b.state)
+        a.design.require_room(state.levels[: len(a.design.categoricals)])
+        target = a.target if a.target.dtype == b.target.dtype else np.empty(a.target.shape, object)
+        return Learned(
+            a.design, b.settings, a.n_obs + b.n_obs, a.n_dropped + b.n_dropped, target, state
+        )
+
+    def merge(self, other: Self) -> Self:
+        """A new estimator, fitted to the rows of both. Neither of the two changes."""
+        if type(other) is not type(self):
+            raise TypeError(
+                f"A {type(self).__name__} merges only with another, not a {type(other).__name__}."
+            )
+        settings = self._settings()
+        for name, value in other._settings().items():
+            if not np.array_equal(value, settings[name]):
+                raise ValueError(
+                    f"The two models differ in {name}. Give them the same value first."
+                )
+        merged, a, b = copy.copy(self), self._learned, other._learned
+        if a and b:
+            a.design.require_same(b.design)
+            merged._learned = self._combined(a, replace(b, settings=settings))
+        else:
+            merged._learned = a or b
+        return merged

@@ -1,0 +1,232 @@
+"""LinearRegression and Ridge."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from fastlin.block import RowRule
+from fastlin.errors import RankWarning
+from fastlin.estimators.base import (
+    Fitted,
+    Learned,
+    Model,
+    Solution,
+    as_source,
+    flag,
+    no_rows,
+    require_choice,
+    require_number,
+)
+from fastlin.estimators.one_pass import OnePassModel
+from fastlin.features.categories import listing
+from fastlin.features.design import Design
+from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
+from fastlin.moments import Moments
+from fastlin.passes.linear import LinearMap
+from fastlin.passes.losses import ResidualsPass, r_squared
+from fastlin.passes.moments import MomentsPass, require_solver
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Model):
+    coef_ = Fitted[np.ndarray]()
+    intercept_ = Fitted[Any]()
+    rank_ = Fitted[int]()
+    rss_ = Fitted[Any]()  # the weighted residual sum of squares
+
+    def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
+        solution = self._solution()
+        return solution.rule, _first_column if solution.attributes[
+            "coef_"
+        ].ndim == 1 else np.asarray
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R² of the predictions, averaged over targets."""
+        solution = self._solution()
+        assert isinstance(solution.rule, LinearMap)
+        sweep = self._sweep(as_source(X, y, sample_weight), solution.design, "numbers")
+        residuals = sweep.reduce(ResidualsPass(solution.rule))
+        if residuals is None:
+            raise no_rows(sweep)
+        return float(r_squared(residuals).mean()) if residuals.n_rows > 1 else np.nan
+
+    def _fits(self, learned: Learned) -> tuple[Design, list[LeastSquaresFit]]:
+        """One fit for all the targets, or one for each if each has a penalty of its own."""
+        design, moments = in_terms(learned.design, learned.state)
+        alphas, fit_intercept = (
+            np.ravel(learned.settings["alpha"]),
+            learned.settings["fit_intercept"],
+        )
+        if len(alphas) == 1:
+            return design, [fit_least_squares(moments, fit_intercept, alphas[0])]
+        if len(alphas) != moments.n_targets:
+            raise ValueError(
+                f"alpha has {len(alphas)} entries for {moments.n_targets} target(s). "
+                "Give one number, or one for each target."
+            )
+        return design, [
+            fit_least_squares(moments.for_target(k), fit_intercept, a) for k, a in enumerate(alphas)
+        ]
+
+    def _solve(self, learned: Learned) -> Solution:
+        return self._present(learned, *self._fits(learned))
+
+    def _present(self, learned: Learned, design: Design, fits: list[LeastSquaresFit]) -> Solution:
+        warn_of_collinearity(
+            design, fits[0].undetermined, "the shortest coefficients that fit were chosen"
+        )
+        fit_intercept = learned.settings["fit_intercept"]
+        centre = fits[0].centre()
+        rows = [(fit.coef, fit.rss, *fit.values_at(centre)) for fit in fits]
+        coef, rss, intercept, offset = (
+            rows[0] if len(fits) == 1 else map(np.concatenate, zip(*rows, strict=True))
+        )
+        single = 0 if learned.target.ndim == 1 else slice(None)
+        attributes = {
+            "coef_": coef[single],
+            "intercept_": intercept[single] if fit_intercept else 0.0,
+            "rank_": fits[0].rank,
+            "rss_": rss[single],
+        }
+        return Solution(design, LinearMap(design.layout, coef, offset, centre), attributes)
+
+
+class LeastSquares(Regressor, OnePassModel):
+    fit_intercept: bool
+    solver: str
+    positive: bool
+
+    def _settings(self) -> dict[str, Any]:
+        require_solver(self.solver)
+        if self.positive:
+            raise ValueError(
+                "positive=True is not supported. Use scipy.optimize.nnls for that constraint."
+            )
+        return {
+            **super()._settings(),
+            "fit_intercept": flag("fit_intercept", self.fit_intercept),
+            "alpha": 0.0,
+        }
+
+    def _pass(self) -> MomentsPass:
+        return MomentsPass(self.solver)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
+        settings, source = self._settings(), as_source(X, y, sample_weight)
+        sweep = self._first_sweep(source)
+        for task in self._pass(), MomentsPass("exact"):
+            learned = self._fit_once(sweep, settings, task)
+            design, fits = self._fits(learned)
+            if not (source.replayable and any(fit.needs_exact_sums() for fit in fits)):
+                break
+        learned.solution = self._present(learned, design, fits)
+        self._learned = learned
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of one fit to all the rows so far."""
+        self._learned = self._add_rows(X, y, sample_weight)
+        return self
+
+
+class LinearRegression(LeastSquares):
+    """Minimise sum(w * (y - intercept - X @ coef)**2), with the shortest coef among equals.
+
+    `solver="auto"` keeps every digit that the data allow. "cholesky" sums in float64 only, and
+    "qr" uses Householder reflections. `copy_X` has no effect: X is neither copied nor changed.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        copy_X: bool = True,
+        tol: None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept, self.solver = fit_intercept, solver
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.copy_X, self.tol, self.positive = copy_X, tol, positive
+
+    def _settings(self) -> dict[str, Any]:
+        require_choice("tol", self.tol, (None,))
+        return super()._settings()
+
+    @property
+    def singular_(self) -> np.ndarray:
+        """The singular values of the weighted terms, centred if there is an intercept."""
+        return self._fits(self._require_fit())[1][0].singular_values()
+
+
+class Ridge(LeastSquares):
+    """Least squares plus alpha * sum(coef**2). The intercept is not penalised.
+
+    `alpha` may have an entry for each target. The solve is direct, so `copy_X`, `max_iter`, `tol`
+    and `random_state` have no effect.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha, self.fit_intercept, self.solver = alpha, fit_intercept, solver
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.copy_X, self.max_iter, self.tol = copy_X, max_iter, tol
+        self.positive, self.random_state = positive, random_state
+
+    def _settings(self) -> dict[str, Any]:
+        for alpha in np.ravel(self.alpha).tolist():
+            require_number("alpha", alpha)
+        return {**super()._settings(), "alpha": np.array(self.alpha, dtype=float)}
+
+    @property
+    def n_iter_(self) -> int:
+        """One direct solve."""
+        self._require_fit()
+        return 1
+
+
+def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:
+    """Settle the levels that some row has, and make their indicators columns like any other."""
+    if not moments.levels:
+        return design, moments
+    design = design.frozen(moments.used_levels())
+    assert design.levels is not None
+    return design, moments.with_levels(design.levels).expanded(design.layout)
+
+
+def warn_of_collinearity(design: Design, terms: np.ndarray, outcome: str) -> None:
+    if len(terms):
+        warnings.warn(
+            f"The columns {listing([design.terms[j] for j in terms], 20)} are constant or "
+            f"collinear, so the data do not determine their coefficients: {outcome}. "
+            "Drop the redundant columns, or add a penalty.",
+            RankWarning,
+            stacklevel=4,
+        )
+
+
+def _first_column(values: np.ndarray) -> np.ndarray:
+    return values[:, 0]

@@ -1,0 +1,1 @@
+"""Columns in, terms out: categories and basis functions."""

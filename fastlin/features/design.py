@@ -1,0 +1,242 @@
+"""A model's inputs: which of the user's columns become which terms."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlin.block import LevelSet
+from fastlin.chunk import Chunk, Coded, Part, Request
+from fastlin.features.basis import Basis
+from fastlin.features.categories import Categorical, listing
+from fastlin.layout import Layout
+from fastlin.runtime import memory_bytes
+
+MAX_TERMS = 20_000
+_BYTES_PER_PRODUCT = 128  # a solve holds about eight double-double matrices at once
+
+
+@dataclass(frozen=True)
+class Input:
+    columns: Sequence[int]
+    basis: Basis | Categorical | None = None  # None: the columns are terms as they stand
+    declared: LevelSet = ()  # the order of an ordered categorical's levels
+
+
+@dataclass(frozen=True)
+class Design:
+    n_columns: int
+    names: tuple[str, ...] | None
+    inputs: tuple[Input, ...]
+    # For each categorical input, the reference and then the other levels. None until a sweep has
+    # found them all; after that, any other level is unseen.
+    levels: tuple[LevelSet, ...] | None = None
+
+    @staticmethod
+    def for_chunk(chunk: Chunk, basis: Mapping[Any, Any] | None = None) -> Design:
+        n_columns = sum(map(width_of, chunk.parts))
+        if n_columns == 0:
+            raise ValueError(
+                f"Found 0 feature(s) (shape=({chunk.n_rows}, 0)) while a minimum of 1 is required. "
+                "Give at least one column besides the target."
+            )
+        special, position = [], 0
+        for part in chunk.parts:
+            if isinstance(part, Coded):
+                special.append(Input((position,), Categorical(), declared_order(part)))
+            position += width_of(part)
+        return Design(n_columns, chunk.names, _with_plain_columns(special, n_columns))
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else f"x{column}"
+
+    def describe(self, column: int) -> str:
+        return f"Column {self.names[column]!r}" if self.names else f"Column {column} of X"
+
+    @cached_property
+    def categoricals(self) -> list[Input]:
+        return [given for given in self.inputs if isinstance(given.basis, Categorical)]
+
+    def request(self, target: Any) -> Request:
+        """What to ask of a source that is to feed this design."""
+        columns = [given.columns[0] for given in self.categoricals]
+        categorical = frozenset(self.names[j] if self.names else j for j in columns)
+        return Request(target, self.names, categorical)
+
+    def frozen(self, found: Sequence[LevelSet]) -> Design:
+        """This design with the levels that were found for each categorical input."""
+        levels = []
+        for given, own in zip(self.categoricals, found, strict=True):
+            assert isinstance(given.basis, Categorical)
+            levels.append(given.basis.arrange(own, given.declared, self.describe(given.columns[0])))
+        return replace(self, levels=tuple(levels)) if levels else self
+
+    def _numeric_names(self, given: Input) -> list[str]:
+        names = [self.name(column) for column in given.columns]
+        return given.basis.term_names(names) if isinstance(given.basis, Basis) else names
+
+    def _width(self, given: Input) -> int:
+        return len(given.columns) if given.basis is None else len(self._numeric_names(given))
+
+    @cached_property
+    def n_numeric(self) -> int:
+        return sum(self._width(i) for i in self.inputs if not isinstance(i.basis, Categorical))
+
+    @cached_property
+    def n_expanded(self) -> int:
+        return sum(self._width(given) for given in self.inputs if isinstance(given.basis, Basis))
+
+    @cached_property
+    def terms(self) -> list[str]:
+        terms, levels = [], iter(self.levels or ())
+        for given in self.inputs:
+            if isinstance(given.basis, Categorical):
+                name = self.name(given.columns[0])
+                terms += [f"{name}[{_spell(level)}]" for level in next(levels)[1:]]
+            else:
+                terms += self._numeric_names(given)
+        return terms
+
+    @cached_property
+    def layout(self) -> Layout:
+        if not self.categoricals:
+            return Layout.plain(self.n_numeric)
+        numeric, level_terms, level_values = list[int](), list[int](), list[float]()
+        n_terms, levels = 0, iter(self.levels or ())
+        for given in self.inputs:
+            if isinstance(given.basis, Categorical):
+                width = len(next(levels)) - 1
+                level_terms += [n_terms, *range(n_terms, n_terms + width)]
+                level_values += [-1.0 if given.basis.coding == "sign" and width else 0.0] + [
+                    1.0
+                ] * width
+            else:
+                width = self._width(given)
+                numeric += range(n_terms, n_terms + width)
+            n_terms += width
+        return Layout(
+            n_terms, np.array(numeric, np.int64), np.array(level_terms), np.array(level_values)
+        )
+
+    def require_room(self, levels: Sequence[LevelSet] = ()) -> None:
+        """Refuse, before anything is allocated, more terms than their cross-products allow."""
+        n_terms = self.n_numeric + sum(map(len, levels))
+        most = min(MAX_TERMS, int((memory_bytes() / _BYTES_PER_PRODUCT) ** 0.5))
+        if n_terms <= most:
+            return
+        sizes = [(len(own), given) for own, given in zip(levels, self.categoricals, strict=False)]
+        sizes += [(self._width(i), i) for i in self.inputs if isinstance(i.basis, Basis)]
+        size, largest = max(sizes, key=lambda pair: pair[0], default=(0, self.inputs[0]))
+        culprit = (
+            f"{self.describe(largest.columns[0])} alone makes {size:,} of them. " if size else ""
+        )
+        raise ValueError(
+            f"The model would have {n_terms:,} terms (columns), but the cross-products of at most "
+            f"{most:,} fit in memory here. {culprit}Use fewer columns, or check that X is not transposed."
+        )
+
+    def require_same(self, other: Design) -> None:
+        if self.n_columns != other.n_columns or (
+            self.names and other.names and self.names != other.names
+        ):
+            own, others = (
+                listing(d.names) if d.names else f"{d.n_columns} columns" for d in (self, other)
+            )
+            raise ValueError(
+                f"One model was fitted to {own} and the other to {others}. To merge them, fit "
+                "both to the same columns in the same order."
+            )
+        if [(i.columns, i.basis) for i in self.inputs] != [
+            (i.columns, i.basis) for i in other.inputs
+        ]:
+            raise ValueError(
+                "The models have different categorical columns, basis functions, knots or centres. "
+                "To merge them, give both the same basis, with knots and centres written out."
+            )
+
+    def select(self, chunk: Chunk, model: str) -> list[list[Part]]:
+        """For each input, its columns in the chunk: matched by name where both have names."""
+        n_columns = sum(map(width_of, chunk.parts))
+        order: Sequence[int] = range(n_columns)
+        if self.names and chunk.names and chunk.names != self.names:
+            position = {name: j for j, name in enumerate(chunk.names)}
+            if lacking := [name for name in self.names if name not in position]:
+                raise ValueError(
+                    f"The data lack the column(s) {listing(lacking)}, which {model} uses."
+                )
+            order = [position[name] for name in self.names]
+        elif n_columns != self.n_columns:
+            raise ValueError(
+                f"X has {n_columns} features, but {model} is expecting {self.n_columns} features "
+                "as input. Give it the same columns each time."
+            )
+        elif len(self.inputs) == 1 and self.inputs[0].basis is None:
+            if not any(isinstance(part, Coded) for part in chunk.parts):
+                return [chunk.parts]
+        cells = [(part, j) for part in chunk.parts for j in range(width_of(part))]
+        return [
+            self._gather(given, [cells[order[j]] for j in given.columns]) for given in self.inputs
+        ]
+
+    def _gather(self, given: Input, cells: list[tuple[Part, int]]) -> list[Part]:
+        """Neighbouring plain columns of one matrix stay together, which packs faster."""
+        runs: list[tuple[Part, int, int]] = []
+        for column, (part, j) in zip(given.columns, cells, strict=True):
+            if isinstance(part, Coded) and not isinstance(given.basis, Categorical):
+                part = self._as_numbers(part, column)
+            if given.basis is None and runs and runs[-1][0] is part and runs[-1][2] == j:
+                runs[-1] = (part, runs[-1][1], j + 1)
+            else:
+                runs.append((part, j, j + 1))
+        return [
+            part
+            if isinstance(part, Coded) or part.ndim == 1
+            else part[:, start]
+            if stop == start + 1
+            else part[:, start:stop]
+            for part, start, stop in runs
+        ]
+
+    def _as_numbers(self, part: Coded, column: int) -> np.ndarray:
+        if len(part.levels) and part.levels.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.describe(column)} holds text, such as {part.levels[:1].tolist()[0]!r}, where "
+                "the model takes numbers. Mend the values, or declare the column Categorical()."
+            )
+        return np.append(part.levels.astype(float), np.nan)[part.codes]
+
+
+def width_of(part: Part) -> int:
+    return 1 if isinstance(part, Coded) or part.ndim == 1 else part.shape[1]
+
+
+def declared_order(part: Part) -> LevelSet:
+    return tuple(part.levels.tolist()) if isinstance(part, Coded) and part.ordered else ()
+
+
+def _spell(level: Any) -> str:
+    """A whole number reads the same whether or not gaps in its column made it a float."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _with_plain_columns(special: list[Input], n_columns: int) -> tuple[Input, ...]:
+    """All the inputs, in the order of their first columns."""
+    inputs = list(special)
+    taken = sorted({column for given in special for column in given.columns})
+    for before, after in itertools.pairwise([-1, *taken, n_columns]):
+        if after > before + 1:
+            inputs.append(Input(range(before + 1, after)))
+    return tuple(
+        sorted(
+            inputs,
+            key=lambda given: (
+                len(given.columns) > 1 and given.basis is not None,
+                given.columns[0],
+            ),
+        )
+    )

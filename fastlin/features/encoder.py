@@ -1,0 +1,292 @@
+"""From a chunk of the user's columns to blocks of terms, with every check that needs the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from fastlin.block import Block, LevelSet
+from fastlin.chunk import Chunk, Coded, Missing, Part
+from fastlin.features.basis import Basis
+from fastlin.features.categories import (
+    MAX_LEVELS,
+    MISSING,
+    UNSEEN,
+    Categorical,
+    encode,
+    listing,
+    look_up,
+    recode,
+)
+from fastlin.features.design import Design, width_of
+from fastlin.kernels.panel import Reader
+from fastlin.kernels.survey import summarise_weights
+
+UNSEEN_POLICIES = ("raise", "reference", "missing")
+MAX_CLASSES = 5_000
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a model reads rows."""
+
+    design: Design
+    model: str = "the model"  # for messages
+    target: str | None = "numbers"  # "labels" for a classifier, None for prediction
+    classes: LevelSet | None = None  # None while they are being found
+    unseen: str = "raise"
+
+
+class Encoder:
+    """Cuts blocks from one chunk. Several threads may use it at once."""
+
+    def __init__(self, encoding: Encoding, chunk: Chunk, missing: Missing, offset: int = 0) -> None:
+        """`offset` is the number of rows in the chunks before this one."""
+        self.encoding, self.design, self.chunk = encoding, encoding.design, chunk
+        self.drops, self.offset = missing == "drop", offset
+        self.columns = self.design.select(chunk, encoding.model)
+        self.target = chunk.target if encoding.target else None
+        self.weights = chunk.weights if encoding.target else None
+        if isinstance(self.target, Coded) and encoding.target == "numbers":
+            raise ValueError(
+                f"The target holds text or categories, such as {listing(self.target.levels[:3].tolist())}, "
+                f"but {encoding.model} predicts numbers. Use a classifier, or mend the values."
+            )
+
+    def block(self, rows: slice) -> tuple[Block, int]:
+        """The rows that exist, and the number dropped as incomplete."""
+        length = len(range(*rows.indices(self.chunk.n_rows)))
+        block = Block(length, [], first_row=self.offset + (rows.start or 0))
+        numbers: list[np.ndarray] = []  # NaN in these would not reach a kernel's sums
+        coded: list[tuple[np.ndarray, LevelSet]] = []
+        for given, parts in zip(self.design.inputs, self.columns, strict=True):
+            if isinstance(given.basis, Categorical):
+                coded.append(encode(parts[0][rows]))
+            elif self.drops or given.basis is not None:
+                numbers += [np.asarray(part[rows]) for part in parts]
+        if self.weights is not None:
+            block.weights = self.weights[rows]
+        if self.encoding.target == "labels":
+            assert self.target is not None
+            block.labels, block.classes = encode(self.target[rows])
+        elif self.target is not None:
+            block.targets = [np.asarray(self.target[rows])]
+        if self.drops:
+            numbers += block.targets + ([] if block.weights is None else [block.weights])
+
+        codes = [own for own, _ in coded] + ([] if block.labels is None else [block.labels])
+        absent = _incomplete(numbers, codes)
+        weightless = None if block.weights is None else self._weigh(block, absent, rows)
+        if absent is not None and weightless is not None:
+            absent &= ~weightless
+        if absent is not None and not self.drops and absent.any():
+            self.explain(rows)
+        if coded:
+            absent = self._add_codes(block, coded, absent, _either(absent, weightless), rows)
+        if (left_out := _either(absent, weightless)) is not None:
+            block.rows = np.flatnonzero(~left_out)
+            block.n_rows = len(block.rows)
+        if block.labels is not None:
+            self._check_labels(block, rows)
+        self._add_features(block, rows)
+        return block, 0 if absent is None else int(np.count_nonzero(absent))
+
+    def _add_features(self, block: Block, rows: slice) -> None:
+        for given, parts in zip(self.design.inputs, self.columns, strict=True):
+            if isinstance(given.basis, Categorical):
+                continue
+            arrays = [np.asarray(part[rows]) for part in parts]
+            if given.basis is not None:
+                values, low = given.basis.expand(arrays)
+                if low is not None:
+                    block.low += ((sum(map(width_of, block.features)), low),)
+                arrays = [values]
+            block.features += arrays
+
+    def _weigh(self, block: Block, absent: np.ndarray | None, rows: slice) -> np.ndarray | None:
+        """Check the weights, and return which of them are 0, if any."""
+        weights = block.weights
+        assert weights is not None
+        if absent is None:
+            least, block.log_weight = summarise_weights(
+                Reader([], len(weights), None, weights).table
+            )
+            if least > 0:
+                return None
+        sound = (weights >= 0) & (weights < np.inf)
+        if self.drops:
+            sound |= np.isnan(weights)
+        if not sound.all():
+            row = int(sound.argmin())
+            raise ValueError(
+                f"sample_weight is {weights[row]} at {self._place(rows, row)}. Weights must be "
+                "finite and not negative; a weight of 0 leaves a row out."
+            )
+        weightless = weights == 0
+        used = np.flatnonzero(~(weightless if absent is None else weightless | absent))
+        block.log_weight = summarise_weights(Reader([], len(used), used, weights).table)[1]
+        return weightless
+
+    def _add_codes(
+        self,
+        block: Block,
+        coded: list[tuple[np.ndarray, LevelSet]],
+        absent: np.ndarray | None,
+        left_out: np.ndarray | None,
+        rows: slice,
+    ) -> np.ndarray | None:
+        """Return `absent`, with the rows that an unseen level makes missing."""
+        design, known = self.design, self.design.levels
+        for k, (given, (codes, levels)) in enumerate(zip(design.categoricals, coded, strict=True)):
+            column = design.describe(given.columns[0])
+            if known is None:
+                require_few_levels(column, levels)
+            if known is not None and levels != known[k]:
+                table = look_up(levels, known[k])
+                own, codes = codes, recode(codes, table)
+                if UNSEEN in table:
+                    unseen = codes == UNSEEN if left_out is None else (codes == UNSEEN) & ~left_out
+                    if self.encoding.unseen == "raise" and unseen.any():
+                        row = int(unseen.argmax())
+                        raise ValueError(
+                            f"{column} has the level {levels[own[row]]!r} at {self._place(rows, row)}, "
+                            "which the fit never saw. Set unseen='reference' to treat it as "
+                            f"{known[k][0]!r}, or unseen='missing' to get a missing result."
+                        )
+                    if self.encoding.unseen == "missing":
+                        absent = _either(absent, unseen)
+                    codes[unseen] = 0
+                levels = known[k]
+            block.codes += (codes,)
+            block.levels += (levels,)
+        design.require_room(block.levels)
+        return absent
+
+    def _check_labels(self, block: Block, rows: slice) -> None:
+        assert block.labels is not None
+        known = self.encoding.classes
+        if known is None:
+            require_classes(block.classes)
+        elif block.classes != known:
+            own, block.labels = block.labels, recode(block.labels, look_up(block.classes, known))
+            used = block.existing_rows()
+            if block.labels.min() == UNSEEN and len(bad := used[block.labels[used] == UNSEEN]):
+                raise ValueError(
+                    f"The label {block.classes[own[bad[0]]]!r} at {self._place(rows, bad[0])} is not "
+                    f"among the classes {listing(known)}. Mend it, or fit with every class present."
+                )
+            block.classes = known
+
+    def _place(self, rows: slice, row: int) -> str:
+        chunk, position = self.chunk, (rows.start or 0) + row * (rows.step or 1)
+        number = (
+            chunk.first_row + position if chunk.row_numbers is None else chunk.row_numbers[position]
+        )
+        return f"{chunk.row_word} {number}" + (f" of {chunk.origin}" if chunk.origin else "")
+
+    def _named_columns(self, rows: slice) -> list[tuple[str, Part]]:
+        """Everything that can hold a bad value: the user's columns, then the terms made of them."""
+        design, given_columns, made = self.design, [], []
+        for given, parts in zip(design.inputs, self.columns, strict=True):
+            columns = [column for part in parts for column in _split(part[rows])]
+            given_columns += zip(map(design.describe, given.columns), columns, strict=True)
+            if isinstance(given.basis, Basis):
+                names = given.basis.term_names([design.name(j) for j in given.columns])
+                terms = given.basis.expand([np.asarray(column) for column in columns])[0]
+                made += [
+                    (f"The term {name!r}", term) for name, term in zip(names, terms.T, strict=True)
+                ]
+        if self.target is not None:
+            targets = _split(self.target[rows])
+            default = ["y"] if len(targets) == 1 else [f"y[:, {k}]" for k in range(len(targets))]
+            labels = list(map(repr, self.chunk.target_names or ())) or default
+            given_columns += [(f"The target {n}", y) for n, y in zip(labels, targets, strict=True)]
+        return given_columns + made
+
+    def explain(self, rows: slice) -> NoReturn:
+        """Raise an error that points at the first value that is not a finite number."""
+        columns = self._named_columns(rows)
+        counts = (
+            np.ones(len(columns[0][1]), bool) if self.weights is None else self.weights[rows] > 0
+        )
+        if self.drops:
+            for label, column in columns:
+                if not label.startswith("The term"):
+                    counts &= ~_is_missing(column)
+        faults = []
+        for label, column in columns:
+            bad = _is_missing(column)
+            if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+                bad |= np.isinf(column)
+            if (bad := bad & counts).any():
+                faults.append((int(bad.argmax()), len(faults), label, column))
+        if not faults:
+            raise ValueError(
+                "The result overflows float64. Rescale the columns that hold huge values."
+            )
+        row, _, label, column = min(faults)
+        place = self._place(rows, row)
+        if label.startswith("The term"):
+            raise ValueError(
+                f"{label} is {np.asarray(column)[row]} at {place}. Choose a basis function that is "
+                "finite for every row, or leave such rows out."
+            )
+        if _is_missing(column)[row]:
+            raise ValueError(
+                f"{label} has a missing value (NaN) at {place}. Fill it in, or skip incomplete "
+                "rows with fastlin.scan(..., missing='drop')."
+            )
+        raise ValueError(
+            f"{label} is infinite (inf) at {place}. Replace the value or remove the row."
+        )
+
+
+def require_few_levels(column: str, levels: LevelSet) -> None:
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"{column} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:3])}. If it is "
+            "an identifier or free text, leave it out of the features; otherwise group its rare levels."
+        )
+
+
+def require_classes(classes: LevelSet) -> None:
+    for label in classes:
+        if isinstance(label, float) and not label.is_integer():
+            raise ValueError(
+                f"Unknown label type: continuous. The target holds {label}, but a classifier needs "
+                "whole numbers, booleans or text. Use a regression model, or bin the target."
+            )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The target has more than {MAX_CLASSES:,} classes. Check that it is the right column, "
+            "or use a regression model."
+        )
+
+
+def _split(part: Part) -> list[Part]:
+    return [part] if isinstance(part, Coded) or part.ndim == 1 else list(part.T)
+
+
+def _is_missing(column: Part) -> np.ndarray:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        return np.isnan(column)
+    return encode(column)[0] == MISSING
+
+
+def _either(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
+    return b if a is None else a if b is None else a | b
+
+
+def _incomplete(numbers: list[np.ndarray], codes: list[np.ndarray]) -> np.ndarray | None:
+    """Which rows have a missing value, or None if none does."""
+    absent = None
+    for array in numbers:
+        if array.dtype.kind == "f" and np.isnan(array.min()):
+            gaps = np.isnan(array)
+            absent = _either(absent, gaps if gaps.ndim == 1 else gaps.any(axis=1))
+    for column in codes:
+        if column.min() < 0:
+            absent = _either(absent, column < 0)
+    return absent

@@ -1,0 +1,1 @@
+"""All the numba code. Kernels are serial, release the GIL and allocate nothing."""

@@ -1,0 +1,47 @@
+"""From values to small integer codes, and from codes to the rows that have each."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import types
+
+from fastlin.kernels.jit import kernel
+from fastlin.kernels.simd import Pointer, Value, inlined, pointer
+
+
+@inlined
+def _words(address: Value) -> Pointer:
+    return pointer(address, types.int64)
+
+
+@kernel
+def number_distinct(
+    address: int, n_words: int, slots: np.ndarray, first_rows: np.ndarray, codes: np.ndarray
+) -> int:
+    """Number records of n_words int64 in order of appearance. Return how many differ.
+
+    `slots` is a hash table of -1, a power of two long. The result is -1 if `first_rows` fills up.
+    """
+    words, mask, count = _words(address), len(slots) - 1, 0
+    for row in range(len(codes)):
+        digest = 0
+        for k in range(n_words):
+            word = digest ^ words[row * n_words + k]
+            digest = (word ^ (word >> 32)) * 0x2545F4914F6CDD1D
+        slot = (digest >> 40) & mask
+        while True:
+            code = slots[slot]
+            if code < 0:
+                if count == len(first_rows):
+                    return -1
+                code = slots[slot] = count
+                first_rows[count], count = row, count + 1
+                break
+            difference, first = 0, first_rows[np.uintp(code)]
+            for k in range(n_words):
+                difference |= words[row * n_words + k] ^ words[first * n_words + k]
+            if difference == 0:
+                break
+            slot = (slot + 1) & mask
+        codes[row] = code
+    return count

@@ -1,0 +1,93 @@
+"""The compilation options and the on-disk cache, decided once for every kernel."""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching, ccallback, serialize
+
+from fastlin.kernels import cpu
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: it would delete NaN checks and compensated sums. No runtime: nothing is allocated.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+
+# numba notices only a change in a kernel's own file, but kernels inline one another.
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()
+
+
+class _Cache(caching.FunctionCache):
+    """One self-checking file per compiled signature.
+
+    With no shared index, processes that compile at once cannot mix up their entries, and a
+    damaged or unwritable cache costs only a compilation.
+    """
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        key = repr((str(signature), codegen.magic_tuple(), cpu.NAME))
+        name = f"{self._impl.filename_base}.{zlib.crc32(key.encode()):08x}.kernel"
+        return Path(self._cache_path, name)
+
+    @staticmethod
+    def _seal(payload: bytes) -> bytes:
+        return hashlib.sha256((_SOURCES + numba.__version__).encode() + payload).digest()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            stored = self._path(sig, target_context.codegen()).read_bytes()
+        except OSError:
+            return None
+        seal, payload = stored[:32], stored[32:]
+        if seal != self._seal(payload):
+            return None
+        return self._impl.rebuild(target_context, pickle.loads(payload))
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        payload = serialize.dumps(self._impl.reduce(data))
+        with contextlib.suppress(OSError):
+            self._impl.locator.ensure_cache_path()
+            with tempfile.TemporaryDirectory(dir=self._cache_path) as folder:
+                draft = Path(folder, "draft")
+                draft.write_bytes(self._seal(payload) + payload)
+                os.replace(draft, self._path(sig, data.codegen))
+
+
+def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
+    with contextlib.suppress(RuntimeError):  # numba found no folder to write to
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+def kernel(function: Function) -> Function:
+    """A loop over rows that Python calls: it runs without the GIL."""
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, _cached(compiled, function))
+
+
+def brief(function: Function) -> Function:
+    """A kernel too short to be worth handing the GIL to another thread and waiting for it."""
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, _cached(compiled, function))
+
+
+def routine(function: Function) -> Function:
+    """A function that only kernels call."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def callback(function: Callable[..., None], *arguments: Any) -> Any:
+    """Compile a function that kernels call through its `.address`, and so need not contain."""
+    compiled = ccallback.CFunc(function, (arguments, numba.types.void), {}, dict(_OPTIONS))
+    _cached(compiled, function).compile()
+    return compiled

@@ -1,0 +1,101 @@
+"""Categorical columns as codes: their part of a cross-product is group sums and counts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import types
+
+from fastlin.kernels.cpu import LANES
+from fastlin.kernels.double_double import Pair, add_to
+from fastlin.kernels.panel import COUNT, INDEX, STRIDE, address_of, round_up
+from fastlin.kernels.simd import (
+    Pointer,
+    Value,
+    Variable,
+    inlined,
+    loop,
+    pointer,
+    select,
+    splat,
+    transpose,
+)
+
+# Kernels get one row for each categorical column: its int32 codes and where its levels start.
+CODES, FIRST_LEVEL, N_LEVELS, FIELDS = range(4)
+
+# That table, sums of (levels, 2, padded width), and the pairs' weights as (entries, 2).
+Levels = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+NO_LEVELS: Levels = np.zeros((0, FIELDS), np.int64), np.zeros((0, 2, 0)), np.zeros((0, 2))
+
+
+def describe(codes: Sequence[np.ndarray], counts: Sequence[int]) -> np.ndarray:
+    if not codes:
+        return NO_LEVELS[0]
+    starts = np.cumsum([0, *counts])
+    rows = [(address_of(column), starts[k], counts[k]) for k, column in enumerate(codes)]
+    return np.array(rows, np.int64)
+
+
+def pair_entries(counts: Sequence[int]) -> int:
+    return (sum(counts) ** 2 - sum(count**2 for count in counts)) // 2
+
+
+def new_levels(codes: Sequence[np.ndarray], counts: Sequence[int], width: int) -> Levels:
+    if not codes:
+        return NO_LEVELS
+    sums = np.zeros((sum(counts), 2, round_up(width, LANES)))
+    return describe(codes, counts), sums, np.zeros((pair_entries(counts), 2))
+
+
+def codes_of(table: Pointer, column: Value) -> Pointer:
+    return pointer(table[column * FIELDS + CODES], types.int32)
+
+
+@inlined
+def add_level_sums(
+    a: Pointer,
+    b: Pointer,
+    place: Pointer,
+    width: Value,
+    levels: tuple[Pointer, Pointer, Pointer],
+    exact: bool,
+    low: Value,
+) -> None:
+    """sums[level] += a[:, r] * b[0, r] for the levels of each row r, and likewise pairs of levels.
+
+    If `exact`, a has low parts `low` elements further on, and b[0] holds powers of two. Pairs are
+    laid out as one table (later column's level, earlier column's level) after another.
+    """
+    table, sums, pairs = levels
+    stride, index, count = place[STRIDE], place + INDEX, place[COUNT]
+    padded = (width + (LANES - 1)) // LANES * LANES
+
+    def weighted(offset: Value, r: Value, lanes: int) -> Pair:
+        factor = b.load(r, lanes)
+        hi = a.load(offset + r, lanes) * factor
+        return hi, a.load(low + offset + r, lanes) * factor if exact else hi * 0.0
+
+    first_pair = Variable(0)
+    for column in loop(0, table.shape[0]):
+        codes = codes_of(table, column)
+        own = sums + table[column * FIELDS + FIRST_LEVEL] * 2 * padded
+        for r in loop(0, count, LANES):  # padding rows add zeros
+            targets = [own + codes[index[r + i]] * 2 * padded for i in range(LANES)]
+            for j in loop(0, width, LANES):
+                square = [
+                    weighted(select(j + k < width, j + k, 0) * stride, r, LANES)
+                    for k in range(LANES)
+                ]
+                highs = transpose([hi for hi, _ in square])
+                lows = transpose([lo for _, lo in square]) if exact else [splat(-0.0)] * LANES
+                for target, hi, lo in zip(targets, highs, lows, strict=True):
+                    add_to(target + j, padded, (hi, lo))
+        for earlier in loop(0, column):
+            others, n_others = codes_of(table, earlier), table[earlier * FIELDS + N_LEVELS]
+            for r in loop(0, count):
+                cell = first_pair.value + codes[index[r]] * n_others + others[index[r]]
+                add_to(pairs + 2 * cell, 1, weighted(0, r, 1))
+            first_pair.value += table[column * FIELDS + N_LEVELS] * n_others

@@ -1,0 +1,340 @@
+"""Packing: a few hundred rows of any dtype and layout become one float64 panel in cache.
+
+A panel is column-major. Column j starts at j * stride, and holds `height` values:
+
+    panel[j, r] = (x[index[r], j] * scale[j] - shift[j]) * factor[r]
+
+Kernels vectorise down the columns. Rows past the end of the data have factor 0. Kernels reach the
+data through an int64 table, so they compile once whatever the input; each dtype has a packer of its
+own, which they call by address.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+from numba import types
+
+from fastlin.kernels.cpu import LANES, LINE, MAX_HEIGHT, ROW_GROUP, STRIP
+from fastlin.kernels.jit import callback
+from fastlin.kernels.simd import (
+    Operand,
+    Pointer,
+    Value,
+    Variable,
+    call,
+    inlined,
+    loop,
+    maximum,
+    minimum,
+    multiply_add,
+    pointer,
+    prefetch,
+    select,
+    splat,
+    stack,
+    transpose,
+    vector,
+    when,
+)
+
+# The table's header. Then come runs: the weights, the columns, and the columns' low parts.
+N_ROWS, ROWS, HEIGHT, LINES, WEIGHTED, COLUMNS_END, LOW_END, HEADER = range(8)
+# A run describes one array. FIRST is the panel column of its first column.
+PACKER, ADDRESS, ROW_STEP, COLUMN_STEP, ITEM_SIZE, WIDTH, FIRST, RUN = range(8)
+# What a packer is told about the panel, ahead of the rows' indices.
+COUNT, FILLED, STRIDE, CONSECUTIVE, INDEX = 0, 1, 2, 3, 8
+
+_DEPTH = LINE // 8  # rows that fill one cache line of a panel column
+_PANEL_BYTES = 1 << 20
+_local = threading.local()
+
+
+def scratch(name: str, size: int) -> np.ndarray:
+    """An aligned float64 buffer that this thread reuses, which spares page faults."""
+    buffer = getattr(_local, name, None)
+    if buffer is None or len(buffer) < size:
+        raw = np.zeros(size + _DEPTH)
+        buffer = raw[-address_of(raw) % LINE // 8 :]
+        if raw.nbytes <= 16 * _PANEL_BYTES:
+            setattr(_local, name, buffer)
+    return buffer
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Reader:
+    """Describes arrays to the kernels. Panel column 0 is for the weights; the arrays follow it."""
+
+    def __init__(
+        self,
+        arrays: Sequence[np.ndarray],
+        n_rows: int,
+        rows: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        low: Sequence[tuple[int, np.ndarray]] = (),
+        extra_columns: int = 0,
+    ) -> None:
+        """`rows` (int64) selects n_rows rows. `low` holds (column, low parts) for some columns."""
+        self._keep_alive = arrays, rows, weights, low
+        runs = [0] * RUN if weights is None else _describe(weights, 0)
+        width = 1
+        for array in arrays:
+            runs += _describe(array, width)
+            width += runs[WIDTH - RUN]
+        columns_end = HEADER + len(runs)
+        for column, array in low:
+            runs += _describe(array, column + 1)
+
+        fits = _PANEL_BYTES // (8 * (width + extra_columns)) // ROW_GROUP * ROW_GROUP
+        height = min(max(fits, ROW_GROUP), MAX_HEIGHT // 2, round_up(n_rows or 1, ROW_GROUP))
+        self.n_rows, self.width, self.weighted = n_rows, width, weights is not None
+        self.height, self.stride = height, _stride(height)
+        self._lines = scratch("lines", 2 * width * (height + _DEPTH) + 4 * _DEPTH)
+        selected = 0 if rows is None else address_of(rows)
+        header = [n_rows, selected, height, address_of(self._lines), self.weighted, columns_end]
+        self.table = np.array([*header, HEADER + len(runs), *runs], dtype=np.int64)
+
+    def panel(self, name: str = "panel", columns: int | None = None) -> np.ndarray:
+        """Scratch for a panel, with the spare columns that a tile may read."""
+        columns = self.width if columns is None else columns
+        return scratch(name, (columns + STRIP) * self.stride)
+
+
+def _stride(height: int) -> int:
+    """An odd number of cache lines, so that columns do not compete for the same cache sets."""
+    return (height // _DEPTH | 1) * _DEPTH
+
+
+def _describe(array: np.ndarray, first: int) -> list[int]:
+    step, width = (0, 1) if array.ndim == 1 else (array.strides[1], array.shape[1])
+    packer = _packer(array.dtype).address
+    return [packer, address_of(array), array.strides[0], step, array.itemsize, width, first]
+
+
+@functools.cache
+def _packer(dtype: np.dtype) -> numba.core.ccallback.CFunc:
+    element = types.uint8 if dtype.kind == "b" else numba.from_dtype(dtype)
+    integers, floats = types.CPointer(types.int64), types.CPointer(types.float64)
+    return callback(_pack_run, types.CPointer(element), integers, integers, *[floats] * 4)
+
+
+def _pack_run(
+    data: Pointer,
+    run: Pointer,
+    place: Pointer,
+    scale: Pointer,
+    shift: Pointer,
+    factor: Pointer,
+    panel: Pointer,
+) -> None:
+    _copy(data, run, place, scale, shift, factor, panel)
+
+
+@inlined
+def _copy(
+    data: Pointer,
+    run: Pointer,
+    place: Pointer,
+    scale: Pointer,
+    shift: Pointer,
+    factor: Pointer,
+    panel: Pointer,
+) -> None:
+    row_step, column_step, width = run[ROW_STEP], run[COLUMN_STEP], run[WIDTH]
+    filled, stride, index = place[FILLED], place[STRIDE], place + INDEX
+    item_size = data.dtype.bitwidth // 8
+
+    def row(r: Operand) -> Value:
+        return data.address + index[r] * row_step
+
+    by_rows = column_step.equals(item_size) & (width >= LANES)
+    with when(by_rows):
+        for r in loop(0, filled, _DEPTH):
+            rows = [data.at_address(row(r + i)) for i in range(_DEPTH)]
+            factors = [factor.load(r + i) for i in range(0, _DEPTH, LANES)]
+            for unclamped in loop(0, width, LANES):
+                j = minimum(unclamped, width - LANES)  # the last square overlaps the one before
+                gain, offset = scale.load(j), -shift.load(j)
+                for i, weight in zip(range(0, _DEPTH, LANES), factors, strict=True):
+                    square = [x.load_floats(j) for x in rows[i : i + LANES]]
+                    square = transpose([multiply_add(x, gain, offset) for x in square])
+                    for k, column in enumerate(square):
+                        panel[(j + k) * stride + r + i] = column * weight
+
+    in_place = row_step.equals(item_size) & (place[CONSECUTIVE] > 0)
+    whole = select(in_place, place[COUNT] - place[COUNT] % LANES, 0)
+    for j in loop(0, select(by_rows, 0, width)):
+        gain, offset, column = splat(scale[j]), splat(-shift[j]), panel + j * stride
+        source = data.at_address(row(0) + j * column_step)
+        for r in loop(0, whole, LANES):
+            column[r] = multiply_add(source.load_floats(r), gain, offset) * factor.load(r)
+        for r in loop(whole, filled, LANES):
+            cells = [data.at_address(row(r + i) + j * column_step) for i in range(LANES)]
+            values = vector([cell.load_floats(0, 1) for cell in cells])
+            column[r] = multiply_add(values, gain, offset) * factor.load(r)
+
+
+@inlined
+def new_place(table: Pointer) -> Pointer:
+    """Room for `locate` to say which rows a panel holds."""
+    place = stack(INDEX + MAX_HEIGHT, types.int64)
+    place[STRIDE] = (table[HEIGHT] // _DEPTH | 1) * _DEPTH
+    return place
+
+
+@inlined
+def new_column() -> Pointer:
+    return stack(MAX_HEIGHT)
+
+
+def lane_numbers() -> Value:
+    return vector(range(LANES))
+
+
+@inlined
+def locate(
+    table: Pointer, top: Value, stop: Value, every: Value, place: Pointer, mask: Pointer
+) -> Value:
+    """Choose the rows top, top + every, ... before stop. Return the height that they fill.
+
+    The mask becomes 1 for those rows and 0 for the padding, which repeats the last row.
+    """
+    count = minimum((stop - top + every - 1) // every, table[HEIGHT])
+    filled = (count + (ROW_GROUP - 1)) // ROW_GROUP * ROW_GROUP
+    place[COUNT], place[FILLED] = count, filled
+    index, last = place + INDEX, top + (count - 1) * every
+    place[CONSECUTIVE] = select(table[ROWS].equals(0) & count.equals(last + 1 - top), 1, 0)
+    position = Variable(top + lane_numbers() * every)
+    for r in loop(0, filled, LANES):
+        index[r] = minimum(position.value, last)
+        mask[r] = select(position.value <= last, 1.0, 0.0)
+        position.value += every * LANES
+    with when(table[ROWS] > 0):
+        selected = pointer(table[ROWS], types.int64)
+        for r in loop(0, filled):
+            index[r] = selected[index[r]]
+    return filled
+
+
+def _pack(
+    table: Pointer,
+    runs: tuple[Operand, Operand],
+    place: Pointer,
+    frame: tuple[Pointer, Pointer],
+    factor: Pointer,
+    panel: Pointer,
+) -> None:
+    for start in loop(*runs, RUN):
+        run = table + start
+        first = run[FIRST]
+        data, target = pointer(run[ADDRESS]), panel + first * place[STRIDE]
+        call(run[PACKER], data, run, place, frame[0] + first, frame[1] + first, factor, target)
+
+
+@inlined
+def pack_weights(
+    table: Pointer, place: Pointer, scale: Value, mask: Pointer, column: Pointer
+) -> None:
+    """column = weights * scale, and 0 for the padding."""
+    frame = stack(2)
+    frame[0], frame[1] = scale, 0.0
+    _pack(table, (HEADER, HEADER + table[WEIGHTED]), place, (frame, frame + 1), mask, column)
+    for r in loop(0, select(table[WEIGHTED] > 0, 0, place[FILLED]), LANES):
+        column[r] = mask.load(r) * scale
+
+
+@inlined
+def pack(
+    table: Pointer, place: Pointer, scale: Pointer, shift: Pointer, factor: Pointer, panel: Pointer
+) -> None:
+    _pack(table, (HEADER + RUN, table[COLUMNS_END]), place, (scale, shift), factor, panel)
+
+
+@inlined
+def pack_low(
+    table: Pointer, place: Pointer, scale: Pointer, zero: Pointer, factor: Pointer, panel: Pointer
+) -> None:
+    _pack(table, (table[COLUMNS_END], table[LOW_END]), place, (scale, zero), factor, panel)
+
+
+@inlined
+def unpack(
+    panel: Pointer, columns: Value, place: Pointer, out: Pointer, steps: tuple[Value, Value]
+) -> None:
+    """out[index[r] * steps[0] + j * steps[1]] = panel[j, r]."""
+    count, index = place[COUNT], place + INDEX
+    whole = select((place[CONSECUTIVE] > 0) & steps[0].equals(1), count - count % LANES, 0)
+    for j in loop(0, columns):
+        column, target = panel + j * place[STRIDE], out + j * steps[1]
+        first = index[0]
+        for r in loop(0, whole, LANES):
+            target[first + r] = column.load(r)
+        for r in loop(whole, count):
+            target[index[r] * steps[0]] = column[r]
+
+
+@inlined
+def plan_prefetch(table: Pointer, top: Value, turns: Value) -> Pointer:
+    """List the cache lines of the panel that starts at `top`, for `Lookahead` to spread over turns.
+
+    Inner loops then load the next panel while they compute on this one.
+    """
+    plan = pointer(table[LINES], types.int64)
+    lines, n_lines = plan + _DEPTH, Variable(0)
+    count = minimum(table[N_ROWS] - top, table[HEIGHT])
+
+    def span(address: Value, n_bytes: Value) -> None:
+        n, addresses = (n_bytes + (LINE - 1)) // LINE, Variable(address + lane_numbers() * LINE)
+        for i in loop(n_lines.value, n_lines.value + n, LANES):
+            lines[i] = addresses.value
+            addresses.value += LANES * LINE
+        n_lines.value += n
+
+    runs_end = select(count > 0, table[COLUMNS_END], 0)
+    for start in loop(HEADER + RUN - table[WEIGHTED] * RUN, runs_end, RUN):
+        run = table + start
+        base, row_step, column_step = run[ADDRESS], run[ROW_STEP], run[COLUMN_STEP]
+        row_bytes, item_size = run[WIDTH] * run[ITEM_SIZE], run[ITEM_SIZE]
+        by_rows = column_step.equals(item_size) | run[WIDTH].equals(1)
+        dense = table[ROWS].equals(0) & (row_step > 0) & (row_step <= row_bytes + LINE)
+        together = dense & (by_rows | row_step.equals(item_size))
+        for j in loop(0, select(together, select(by_rows, 1, run[WIDTH]), 0)):
+            span(base + top * row_step + j * column_step, count * row_step)
+        for r in loop(top, select(together, top, select(by_rows, top + count, top))):
+            row = Variable(r)
+            with when(table[ROWS] > 0):
+                row.value = pointer(table[ROWS], types.int64)[r]
+            span(base + row.value * row_step, row_bytes + (LINE - item_size))
+    lines[n_lines.value] = plan.address
+    plan[0], plan[1] = 0, (n_lines.value << Lookahead.FRACTION) // maximum(turns, 1)
+    plan[2] = n_lines.value << Lookahead.FRACTION
+    return plan
+
+
+class Lookahead:
+    """Follows a plan of `plan_prefetch` from inside a loop of a known number of turns."""
+
+    FRACTION = 16  # positions in the plan are fixed-point numbers
+
+    def __init__(self, plan: Pointer, turns: Value, per_turn: int = 1) -> None:
+        self._plan, self._per_turn, self._position = plan, per_turn, Variable(plan[0])
+        pace = minimum(plan[1], per_turn << self.FRACTION)
+        self._pace = select(plan[0] + pace * turns <= plan[2], pace, 0)
+        plan[0] += self._pace * turns
+
+    def advance(self) -> None:
+        line = self._plan + _DEPTH + (self._position.value >> self.FRACTION)
+        for k in range(self._per_turn):
+            prefetch(line[k])
+        self._position.value += self._pace

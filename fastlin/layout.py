@@ -1,0 +1,43 @@
+"""Where numeric columns and category levels go among a model's terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Kernels see numeric columns and codes; models see one vector of terms, in the user's order."""
+
+    n_terms: int
+    numeric: np.ndarray  # the term of each numeric column
+    # For the levels of all categorical columns in turn, the term that each sets and the value that
+    # it sets it to: 1, or for a reference level 0 (indicators) or -1 (sign coding).
+    level_terms: np.ndarray
+    level_values: np.ndarray
+
+    @staticmethod
+    def plain(n_terms: int) -> Layout:
+        return Layout(n_terms, np.arange(n_terms), np.zeros(0, np.int64), np.zeros(0))
+
+    @property
+    def has_levels(self) -> bool:
+        return len(self.level_terms) > 0
+
+    def effects(self, coef: np.ndarray) -> np.ndarray:
+        """What each level adds to each output, (outputs, levels), given coef (outputs, terms)."""
+        effects = np.zeros((len(coef), len(self.level_terms)))
+        used = self.level_values != 0
+        effects[:, used] = coef[:, self.level_terms[used]] * self.level_values[used]
+        return effects
+
+    def gather(self, numeric: np.ndarray, by_level: np.ndarray) -> np.ndarray:
+        """Sums over rows of r * terms, from those of r * numeric columns and of r by level."""
+        sums = np.zeros((len(numeric), self.n_terms))
+        sums[:, self.numeric] = numeric
+        for value in (1, -1):
+            chosen = self.level_values == value
+            sums[:, self.level_terms[chosen]] += value * by_level[:, chosen]
+        return sums

@@ -1,0 +1,72 @@
+"""`lstsq`: numpy.linalg.lstsq on the streaming kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlin.chunk import Request
+from fastlin.linalg.cholesky import RANK_TOLERANCE
+from fastlin.linalg.svd import solve_by_svd, truncated_solution
+from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
+from fastlin.passes.moments import MomentsPass, require_solver
+from fastlin.runtime import thread_count
+from fastlin.sources.arrays import ArraySource, as_array
+from fastlin.sweep import Sweep
+
+_REQUEST = Request()
+
+
+def lstsq(
+    a: Any, b: Any, rcond: float | None = None, solver: str = "auto", n_jobs: int | None = None
+) -> tuple[np.ndarray, np.ndarray, np.int32, np.ndarray]:
+    """The x that minimises |a @ x - b|, the residual sums, the rank and the singular values.
+
+    Shapes, dtypes and empty cases are those of numpy.linalg.lstsq, and so is an explicit `rcond`.
+    With `rcond=None`, the rank is decided on columns of equal length, so that a change of units
+    never drops a column. `solver` is "auto", "cholesky" or "qr".
+    """
+    require_solver(solver)
+    n_threads = thread_count(n_jobs)
+    a, b = as_array(a, "a", allow_complex=True), as_array(b, "b", allow_complex=True)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError(
+            f"Incompatible dimensions: a has shape {a.shape} and b has shape {b.shape}. "
+            "a must be (rows, columns), and b (rows,) or (rows, targets)."
+        )
+    if rcond is not None and not 0 <= rcond < 1:
+        rcond = np.finfo(float).eps / 2  # as LAPACK reads it
+    (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
+    is_complex = "c" in (a.dtype.kind, b.dtype.kind)
+
+    if is_complex or n < p or not a.size or not b.size:
+        x, rss, rank, singular = solve_by_svd(a, targets, rcond)
+    else:
+        fit = _fit(a, targets, rcond, solver, n_threads)
+        x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
+        if rcond is not None and (above := np.count_nonzero(singular > rcond * singular[0])) < rank:
+            x, rank = truncated_solution(fit.root(), fit.coef, int(above)), int(above)
+
+    x, rss = x.T if b.ndim == 2 else x[0], rss if rank == p < n else np.zeros(0)
+    if a.dtype.char in "fF" and b.dtype.char in "fF":
+        x = x.astype(np.complex64 if is_complex else np.float32)
+        rss, singular = rss.astype(np.float32), singular.astype(np.float32)
+    return np.ascontiguousarray(x), rss, np.int32(rank), singular
+
+
+def _fit(
+    a: np.ndarray, b: np.ndarray, rcond: float | None, solver: str, n_threads: int
+) -> LeastSquaresFit:
+    sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_threads)
+    assert sweep is not None
+    if sweep.encoding.design.categoricals:
+        raise TypeError("a holds text, but lstsq takes numbers. LinearRegression takes categories.")
+    tolerance = RANK_TOLERANCE if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
+    for method in solver, "exact":
+        moments = sweep.reduce(MomentsPass(method))
+        assert moments is not None
+        fit = fit_least_squares(moments, fit_intercept=False, tolerance=tolerance)
+        if not fit.needs_exact_sums():
+            break
+    return fit

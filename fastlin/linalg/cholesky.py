@@ -1,0 +1,125 @@
+"""Cholesky factors of double-double matrices, which decide the rank and keep every digit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastlin.kernels import dense
+from fastlin.runtime import serial_blas
+from fastlin.wide import Wide
+
+# A column is a combination of others if all but this share of its length is.
+RANK_TOLERANCE = 1e-13
+_LAPACK_ORDER = 128  # above this, LAPACK with refinement measures faster
+_LAPACK_CONDITION = 1e7  # each refinement then gains about eight digits
+
+
+def noise_floor(
+    squares: np.ndarray, offset_squares: np.ndarray | float = 0.0, tolerance: float = RANK_TOLERANCE
+) -> np.ndarray:
+    """For each column, the sum of squares that rounding alone could account for.
+
+    Centring leaves the rounding errors of a large mean behind, so the floor rises with the squares
+    that centring removed. It stays low enough for a condition number of 1e9, unless the column
+    varies only in its last bit.
+    """
+    rounding = 3e-30 * offset_squares
+    floor = np.maximum(np.minimum(rounding, 1e-20 * squares), tolerance**2 * squares)
+    return np.where(squares > rounding / 64, floor, np.inf)
+
+
+class Cholesky:
+    """matrix[kept][:, kept] = L L', where the dropped columns are combinations of the kept ones."""
+
+    def __init__(self, matrix: Wide, floor: np.ndarray) -> None:
+        """Only the lower triangle of the matrix is read."""
+        p = len(floor)
+        self.floor, self.squares = floor, matrix.rounded.diagonal()
+        self._matrix: Wide | None = None  # set if L is only float64, so that solves need refining
+        if p > _LAPACK_ORDER and self._factorise_in_float64(matrix):
+            return
+        self._lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
+        parts = np.ascontiguousarray(matrix.parts)
+        self.rank = dense.factorise(parts, floor, self._lower, self.order, np.empty((2, p)))
+
+    def _factorise_in_float64(self, matrix: Wide) -> bool:
+        from scipy.linalg import lapack
+
+        if not np.isfinite(self.floor).all():
+            return False
+        lengths = np.sqrt(self.squares)
+        unit = np.tril(matrix.rounded)
+        unit /= lengths
+        unit /= lengths[:, None]
+        magnitudes = np.abs(unit)
+        norm = (magnitudes.sum(axis=0) + magnitudes.sum(axis=1)).max() - 1
+        with serial_blas(len(unit)):
+            upper, failed = lapack.dpotrf(unit.T, overwrite_a=True, clean=False)
+            if failed or lapack.dpocon(upper, norm)[0] * _LAPACK_CONDITION < 1:
+                return False
+        upper *= lengths
+        self._lower, self._matrix = upper.T[None], matrix.mirrored()
+        self.order, self.rank = np.arange(len(unit)), len(unit)
+        return True
+
+    @property
+    def kept(self) -> np.ndarray:
+        return self.order[: self.rank]
+
+    @property
+    def dropped(self) -> np.ndarray:
+        return self.order[self.rank :]
+
+    def pivots(self) -> np.ndarray:
+        """For each kept column, the share of its squares that earlier ones do not explain."""
+        return self._lower[0].diagonal()[: self.rank] ** 2 / self.squares[self.kept]
+
+    def root(self) -> np.ndarray:
+        """R, of shape (rank, p), with R'R = matrix."""
+        root = np.empty((self.rank, len(self.order)))
+        root[:, self.order] = self._lower[0, :, : self.rank].T
+        return root
+
+    def solve(self, rows: Wide) -> Wide:
+        """For each row b, the x with matrix @ x = b that is 0 in the dropped columns."""
+        if self._matrix is not None:
+            x = Wide.of(self._solve_in_float64(rows.rounded))
+            for _ in range(3):
+                x += self._solve_in_float64((rows - x @ self._matrix.T).rounded)
+            return x
+        kept, x = self.kept, np.zeros(rows.parts.shape)
+        solved = rows.parts.take(kept, axis=2)
+        dense.substitute(self._lower, True, True, solved)
+        x[:, :, kept] = solved
+        return Wide(x)
+
+    def _solve_in_float64(self, rows: np.ndarray) -> np.ndarray:
+        from scipy.linalg import lapack
+
+        with serial_blas(self.rank):
+            return lapack.dpotrs(self._lower[0].T, rows.T)[0].T
+
+    def whitener(self) -> np.ndarray:
+        """The lower-triangular L^-1: its product with x[kept] has the squared length x' M^-1 x."""
+        from scipy.linalg import lapack
+
+        if self._matrix is not None:
+            with serial_blas(self.rank):
+                return lapack.dtrtri(self._lower[0].T)[0].T
+        inverse = Wide.of(np.eye(self.rank))
+        dense.substitute(self._lower, False, True, inverse.parts)
+        return inverse.rounded
+
+    def dependencies(self) -> np.ndarray:
+        """Each dropped column as a combination of the kept ones: (dropped, p).
+
+        Parts that lie below the noise are exactly 0, so that no change of units can inflate them.
+        """
+        parts = np.ascontiguousarray(self._lower[:, self.rank :, : self.rank])
+        combination = np.zeros((len(self.dropped), len(self.order)))
+        if parts.size:
+            dense.substitute(self._lower, False, True, parts)
+            shares = parts[0] ** 2 * self.squares[self.kept]
+            noise = np.maximum(self.floor, 1e-20 * self.squares)[self.dropped, None]
+            combination[:, self.kept] = np.where(shares > noise, parts[0], 0.0)
+        return combination

@@ -1,0 +1,1 @@
+"""The statistics. Nothing here knows of threads, files or scikit-learn."""

@@ -1,0 +1,160 @@
+"""Least squares and ridge regression, solved from the moments of one sweep."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastlin.linalg.cholesky import RANK_TOLERANCE, Cholesky, noise_floor
+from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.moments import CHECKED, UNCHECKED, Moments
+from fastlin.runtime import serial_blas
+from fastlin.wide import Wide
+
+# Unchecked float64 sums leave at most a digit or two of a column this nearly dependent.
+_UNCHECKED_TOLERANCE = 2e-7
+_NO_COLUMNS = np.zeros(0, np.int64)
+
+
+@dataclass(slots=True)
+class LeastSquaresFit:
+    coef: np.ndarray  # (targets, terms)
+    rank: int
+    undetermined: np.ndarray  # the collinear terms
+    # The rest is in the scaled units of `moments`.
+    moments: Moments
+    mean: Wide  # of [1, X, Y], or zeros if the columns were not centred
+    factor: Cholesky
+    scaled_coef: Wide
+    scaled_rss: np.ndarray
+    anchored: bool  # a constant column of X stood in for the intercept
+
+    @property
+    def rss(self) -> np.ndarray:
+        scale, m = self.moments.scale, 1 + self.moments.n_features
+        with np.errstate(over="ignore", under="ignore"):
+            return self.scaled_rss / scale[m:] / scale[0] / scale[m:]
+
+    def centre(self) -> np.ndarray:
+        """The features' means, about which predictions lose the fewest digits."""
+        m = 1 + self.moments.n_features
+        return self.mean.rounded[1:m] / self.moments.scale[1:m]
+
+    def values_at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions at 0 and at the centre, from the unrounded coefficients."""
+        scale, m = self.moments.scale, 1 + self.moments.n_features
+        at_zero = self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
+        at_centre = at_zero.minus_dots(self.scaled_coef, Wide.of(-centre * scale[1:m]))
+        return at_zero.rounded / scale[m:], at_centre.rounded / scale[m:]
+
+    def root(self) -> np.ndarray:
+        """R with R'R = X'WX in the user's units. X is centred if there is an intercept."""
+        scale, m = self.moments.scale, 1 + self.moments.n_features
+        root = self.factor.root()
+        if self.anchored:
+            root = np.concatenate([self.mean.parts[:1, 1:m] * self.moments.weight**0.5, root])
+        return root / (scale[1:m] * scale[0] ** 0.5)
+
+    def singular_values(self) -> np.ndarray:
+        root = self.root()
+        values = np.zeros(min(self.moments.n_rows, root.shape[1]))
+        with serial_blas(len(root)):
+            values[: len(root)] = np.linalg.svd(root, compute_uv=False)[: len(values)]
+        return values
+
+    def needs_exact_sums(self) -> bool:
+        """Whether the coefficients are so small beside the residual that float64 sums blur them."""
+        if self.moments.rounding != CHECKED or not self.factor.rank:
+            return False
+        size = (self.scaled_coef.rounded**2 * self.factor.squares).sum(axis=1)
+        return bool((size * self.factor.pivots().min() < 1e-9 * self.scaled_rss).any())
+
+
+def fit_least_squares(
+    moments: Moments, fit_intercept: bool, alpha: float = 0.0, tolerance: float = RANK_TOLERANCE
+) -> LeastSquaresFit:
+    """Minimise sum_i w_i (y_i - intercept - x_i @ coef)^2 + alpha |coef|^2 for each target.
+
+    Among equally good coefficients, choose the shortest in the user's units.
+    """
+    m = 1 + moments.n_features
+    if alpha:
+        moments = _with_penalty_in_range(moments, alpha)
+    scale = moments.scale
+
+    # Centring removes the intercept from the system, so it is not penalised. A constant column is
+    # an intercept by another name, and centring for it keeps the digits of columns far from 0.
+    anchor = None if fit_intercept or alpha else _constant_column(moments)
+    if fit_intercept or anchor is not None:
+        mean, gram = moments.centred()
+        offset_squares = moments.weight * mean.rounded[1:m] ** 2
+    else:
+        mean, gram = Wide.zeros(len(scale)), moments.about(np.zeros(len(scale)))
+        offset_squares = 0.0
+    s_xx, s_xy, s_yy = gram[1:m, 1:m], gram[m:, 1:m], gram[m:, m]
+    if alpha:
+        penalty, diagonal = alpha * scale[1:m] * scale[0] * scale[1:m], np.diag_indices(m - 1)
+        s_xx[diagonal] += penalty
+
+    if moments.rounding == UNCHECKED:
+        tolerance = _UNCHECKED_TOLERANCE
+    factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, tolerance))
+    if moments.rounding == UNCHECKED and np.isfinite(factor.floor[factor.dropped]).any():
+        raise np.linalg.LinAlgError(
+            "The columns are so nearly collinear that solver='cholesky' would give no correct "
+            "digit. Use solver='auto'."
+        )
+    beta = factor.solve(s_xy)
+    rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy)
+
+    rank, dropped, open_terms = factor.rank, factor.dropped, _NO_COLUMNS
+    if anchor is not None:
+        beta[:, anchor] = mean[m:].minus_dots(beta, mean[1:m]) / mean[1 + anchor]
+        rank += 1
+    units = scale[1:m] / scale[m:, None]
+    coef = beta.rounded * units
+    if rank < m - 1:
+        combination = factor.dependencies()
+        if anchor is not None:
+            combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor)
+        combination *= scale[1:m] / scale[1 + dropped, None]
+        coef, open_terms = (
+            spread_over_dependents(coef, dropped, combination),
+            undetermined(dropped, combination),
+        )
+        beta[:, open_terms] = (coef / units)[:, open_terms]
+    scaled_rss = np.maximum(rss.rounded, 0.0)
+    return LeastSquaresFit(
+        coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor is not None
+    )
+
+
+def _with_penalty_in_range(moments: Moments, alpha: float) -> Moments:
+    """Tiny columns are scaled up so far that their penalty could overflow."""
+    exponent = 200 - (np.frexp(alpha)[1] + np.frexp(moments.scale[0])[1]) // 2
+    scale, m = moments.scale.copy(), 1 + moments.n_features
+    scale[1:m] = np.minimum(scale[1:m], 2.0 ** min(exponent, 1000))
+    return moments if (scale == moments.scale).all() else moments.rescaled(scale)
+
+
+def _constant_column(moments: Moments) -> int | None:
+    squares = moments.gram.parts[0, 1 : 1 + moments.n_features, -1]
+    if squares.all():
+        return None
+    constant = np.flatnonzero((squares == 0) & (moments.shift[1 : 1 + len(squares)] != 0))
+    return int(constant[0]) if len(constant) else None
+
+
+def _through_anchor(
+    combination: np.ndarray, dropped: np.ndarray, mean: Wide, anchor: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn dependencies among centred columns into dependencies that use the constant column."""
+    others = dropped != anchor
+    combination, dropped = combination[others], dropped[others]
+    left_over = (mean[dropped] - Wide.of(combination) @ mean).rounded
+    noise = RANK_TOLERANCE * (np.abs(combination) * np.abs(mean.rounded)).sum(axis=1)
+    combination[:, anchor] = (
+        np.where(np.abs(left_over) > noise, left_over, 0.0) / mean.rounded[anchor]
+    )
+    return combination, dropped

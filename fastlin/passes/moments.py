@@ -1,0 +1,236 @@
+"""The sweep behind every one-sweep model. Each block gets the cheapest tile that keeps its digits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastlin.block import Block, NotFinite, Pass
+from fastlin.kernels import dense, gram, householder, survey
+from fastlin.kernels.cpu import LANES, STRIP
+from fastlin.kernels.levels import new_levels, pair_entries
+from fastlin.kernels.panel import round_up, scratch
+from fastlin.moments import CHECKED, EXACT, UNCHECKED, Moments
+from fastlin.wide import Wide
+
+SOLVERS = ("auto", "cholesky", "qr")
+
+# Float64 sums err by a few times 2^-53. Above this eigenvalue they leave 11 digits or more.
+_MARGIN = 2.0**-13
+# Residuals formed in float64 keep 11 digits of their sum while it is this share of the fit's.
+_CLOSEST_FIT = 2.0**-30
+# With fewer products than this, trying float64 first would cost more than it could save.
+_FEW_PRODUCTS = 1 << 19
+_PRODUCTS_PER_CALL = 1 << 31  # returning to Python this often lets Ctrl-C through
+_SAMPLE_ROWS = 48
+_NO_CORRECTION = np.zeros((0, 0))
+
+
+def require_solver(solver: str) -> None:
+    if solver not in SOLVERS:
+        raise ValueError(
+            f"solver must be 'auto', 'cholesky' or 'qr', not {solver!r}. Write solver='auto': "
+            "it is the most accurate, and as fast as the data allow."
+        )
+
+
+@dataclass(frozen=True)
+class MomentsPass(Pass[Moments]):
+    """`solver` is one of SOLVERS, or "exact" for double-double throughout."""
+
+    solver: str = "auto"
+
+    def summarise(self, block: Block) -> Moments:
+        task = _Task(block)
+        if self.solver == "cholesky":
+            return task.retrying(task.rounded)
+        if self.solver == "qr" and not block.codes:
+            return task.retrying(task.reflected)
+        # With two categorical columns, a numeric one could be a sum of their effects unnoticed.
+        worth_trying = self.solver == "auto" and len(block.codes) < 2 and task.is_tall
+        return (worth_trying and task.checked()) or task.retrying(task.exact, slack=64.0)
+
+    def merge(self, a: Moments, b: Moments) -> Moments:
+        return a.merge(b)
+
+    def min_rows(self, sample: Callable[[], Block]) -> int:
+        counts = [len(levels) for levels in sample().levels]
+        return 16 * sum(counts) + pair_entries(counts) // 2
+
+
+class _Task:
+    """The sums of one block, while they are being taken."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.reader = block, block.reader()
+        self.width = self.reader.width
+        self.n_leading = self.width - sum(t.shape[1] if t.ndim == 2 else 1 for t in block.targets)
+        self.panel = self.reader.panel()
+        self.frame = np.empty((survey.FRAME_ROWS, self.width))
+        self.verdict = dense.SOUND
+
+    @property
+    def is_tall(self) -> bool:
+        n_rows, n_leading = self.block.n_rows, self.n_leading
+        return n_rows >= 4 * n_leading and n_rows * n_leading * self.width >= _FEW_PRODUCTS
+
+    def _survey(self, slack: float, all_rows: bool = False) -> None:
+        every = 1 if all_rows else -(-self.block.n_rows // _SAMPLE_ROWS)
+        survey.survey(self.reader.table, every, slack, self.frame, self.panel)
+
+    def _clear(self) -> None:
+        self.sums = np.zeros((2, self.width, round_up(self.n_leading, STRIP) + 1))
+        counts = [len(levels) for levels in self.block.levels]
+        self.levels = new_levels(self.block.codes, counts, self.width)
+
+    def _slices(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        step = round_up(_PRODUCTS_PER_CALL // (self.width * self.n_leading), self.reader.height)
+        for top in range(start, stop, step):
+            yield top, min(top + step, stop)
+
+    def retrying(self, method: Callable[[], Moments], slack: float = 1.0) -> Moments:
+        """Scale and shift by a sample of the rows, or by all of them if the sample misled."""
+        self._survey(slack)
+        moments = method()
+        if self.verdict != dense.SOUND and self._frame_changes(slack):
+            moments = method()
+        if self.verdict == dense.NOT_FINITE:
+            raise NotFinite
+        return moments
+
+    def _frame_changes(self, slack: float) -> bool:
+        before = self.frame[: survey.SHIFT + 1].copy()
+        self._survey(slack, all_rows=True)
+        after = self.frame[: survey.SHIFT + 1]
+        if self.verdict == dense.MAYBE_EMPTY:  # only a new scale is worth a second attempt
+            self.frame[survey.SHIFT] = np.where(before[0] == after[0], before[1], after[1])
+        return bool((before != after).any())
+
+    def exact(self) -> Moments:
+        self._clear()
+        size = (self.width + STRIP + LANES) * self.reader.stride
+        count = 4 if self.reader.weighted else 2
+        panels = scratch("exact", count * size)[: count * size].reshape(count, size)
+        norms, table = np.ones((2, self.width + STRIP)), self.reader.table
+        for rows in self._slices(0, self.block.n_rows):
+            gram.add_exact(
+                table, *rows, self.frame, self.n_leading, panels, norms, self.sums, self.levels
+            )
+        return self._finish(EXACT)
+
+    def rounded(self) -> Moments:
+        self._clear()
+        self._add_rounded(0, self.block.n_rows)
+        return self._finish(UNCHECKED)
+
+    def _add_rounded(self, start: int, stop: int, correction: np.ndarray = _NO_CORRECTION) -> None:
+        table, state = self.reader.table, (self.panel, self.sums, self.levels)
+        for rows in self._slices(start, stop):
+            gram.add_rounded(table, *rows, self.frame, self.n_leading, correction, *state)
+
+    def checked(self) -> Moments | None:
+        """Float64 sums, or None if the block is too ill conditioned for them.
+
+        A look at the first rows usually avoids doing the block twice. Where only the targets are
+        close to the features, the sums are taken of residuals from those rows' fit instead.
+        """
+        n_rows, m = self.block.n_rows, self.n_leading
+        n_levels = sum(map(len, self.block.levels))
+        look = min(round_up(3 * m + 4 * n_levels, self.reader.height), n_rows)
+        self._survey(slack=1.0)
+        self._clear()
+        self._add_rounded(0, look)
+        n_sound, lower = self._judge(_MARGIN / 4)
+        if n_sound < m:
+            # Sorted or sparse columns can be collinear in the first rows alone.
+            look, start = min(max(n_rows // 8, look), n_rows), look
+            self._add_rounded(start, look)
+            n_sound, lower = self._judge(_MARGIN / 4)
+            if n_sound < m:
+                return None
+        slopes = None
+        close = lower[m : self.width, -1] < 4 * _MARGIN * self.sums[0, m:, -1]
+        if n_sound < self.width or close.any():
+            slopes, look = self._first_fit(), 0
+            if slopes is None:
+                return None
+            self._clear()
+        self._add_rounded(look, n_rows, _NO_CORRECTION if slopes is None else -slopes)
+        if self._judge(_MARGIN)[0] < self.width or (slopes is not None and self._too_close(slopes)):
+            return None
+        moments = self._finish(CHECKED)
+        if self.verdict != dense.SOUND and (
+            self.verdict != dense.MAYBE_EMPTY or self._frame_changes(1.0)
+        ):
+            return None
+        return moments if slopes is None else _add_back(moments, slopes)
+
+    def _judge(self, margin: float) -> tuple[int, np.ndarray]:
+        lower = np.zeros((self.width + STRIP, self.n_leading + LANES + 1))
+        dots = np.empty(self.width + LANES + STRIP)
+        return dense.judge(self.sums, self.n_leading, self.levels[1], margin, lower, dots), lower
+
+    def _first_fit(self) -> np.ndarray | None:
+        """Coefficients of [1, X] for each target from the rows so far, unless they fit too well."""
+        m = self.n_leading
+        lower = self._judge(0.0)[1]
+        if self.block.codes or not np.isfinite(lower).all():
+            return None
+        factor = Wide.of(lower[:m, :m] + np.diag(np.sqrt(lower[:m, -1])))
+        slopes = Wide.of(lower[m : self.width, :m])
+        dense.substitute(factor.parts, False, True, slopes.parts)
+        return (
+            None if self._too_close(slopes.rounded, lower[m : self.width, -1]) else slopes.rounded
+        )
+
+    def _too_close(self, slopes: np.ndarray, residuals: np.ndarray | None = None) -> bool:
+        sums, m = self.sums[0], self.n_leading
+        fitted = (slopes * slopes * sums.diagonal()[:m]).sum(axis=1)
+        return bool(
+            ((sums[m:, -1] if residuals is None else residuals) < _CLOSEST_FIT * fitted).any()
+        )
+
+    def reflected(self) -> Moments:
+        """Householder QR. R'R in double-double loses nothing, and merges like any other state."""
+        self._clear()
+        table, m = self.reader.table, self.n_leading
+        for rows in self._slices(0, self.block.n_rows):
+            householder.add_rows(table, *rows, self.frame, m, self.panel, self.sums)
+        triangle = Wide.of(self.sums[0, :, :m])
+        sums = Wide(self.sums)
+        sums[m:, -1] += (triangle[m:] * triangle[m:]).sum()
+        sums[:, :m] = triangle @ triangle[:m].T
+        return self._finish(EXACT)
+
+    def _finish(self, rounding: int) -> Moments:
+        block, frame = self.block, self.frame
+        result = np.zeros((2, self.width, self.n_leading + 1))
+        self.verdict = dense.finish(self.sums, frame[survey.LARGEST], result)
+        common = (
+            frame[survey.SCALE].copy(),
+            frame[survey.SHIFT].copy(),
+            Wide(result),
+            rounding,
+            block.log_weight,
+        )
+        if not block.codes:
+            return Moments(block.n_rows, *common)
+        _, sums, entries = self.levels
+        pairs, start = {}, 0
+        for later, own in enumerate(block.levels):
+            for earlier, others in enumerate(block.levels[:later]):
+                table = entries[start : (start := start + len(own) * len(others))]
+                pairs[later, earlier] = Wide(table.T.reshape(2, len(own), len(others))) + 0.0
+        level_sums = Wide(sums.swapaxes(0, 1)[:, :, : self.width]) + 0.0  # adding normalises pairs
+        return Moments(block.n_rows, *common, block.levels, level_sums, pairs)
+
+
+def _add_back(moments: Moments, slopes: np.ndarray) -> Moments:
+    """From the sums of residuals r to those of y = r + [1, X] @ slopes.T, with no further error."""
+    sums, m = moments.gram, slopes.shape[1]
+    with_residuals = sums[m:, :m].copy()
+    sums[m:, :m] = with_residuals + Wide.of(slopes) @ sums[:m, :m].mirrored()
+    sums[m:, m] += ((with_residuals + sums[m:, :m]) * slopes).sum()
+    return moments

@@ -1,0 +1,162 @@
+"""The thread pool, BLAS's threads, the machine's memory and the progress bar."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import numbers
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+State = TypeVar("State")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 mean every CPU that the process may use, -2 all but one, and so on."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max((cpus or 1) + 1 + (n_jobs or -1), 1)
+
+
+@functools.cache
+def memory_bytes() -> int:
+    if not hasattr(os, "sysconf"):
+        return 16 << 30  # Windows does not say; assume a typical machine
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1024, thread_name_prefix="fastlin")  # threads start on demand
+
+
+def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None:
+    """Call task(0) ... task(n_tasks - 1), in this thread and n_threads - 1 others.
+
+    If several fail, the error is the earliest task's, as it would be with one thread.
+    """
+    if min(n_tasks, n_threads) <= 1:
+        for index in range(n_tasks):
+            task(index)
+        return
+    tickets, failures = itertools.count(), dict[int, BaseException]()
+
+    def work() -> None:
+        while not failures and (index := next(tickets)) < n_tasks:
+            try:
+                task(index)
+            except Exception as error:
+                failures[index] = error
+
+    helpers = [_pool().submit(work) for _ in range(min(n_tasks, n_threads) - 1)]
+    try:
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException as interrupt:
+        failures[-1] = interrupt  # stops the helpers without waiting for them
+        raise
+    if failures:
+        raise failures[min(failures)]
+
+
+class MergeTree(Generic[State]):
+    """Merges numbered states in a fixed binary tree, on whichever thread completes a pair.
+
+    The result so depends on neither the number of threads nor their timing.
+    """
+
+    def __init__(self, merge: Callable[[State, State], State], count: int) -> None:
+        self._merge, self._count = merge, count
+        self._waiting: dict[tuple[int, int], State | None] = {}
+        self._lock = threading.Lock()
+        self.result: State | None = None
+
+    def add(self, index: int, state: State | None) -> None:
+        count = self._count
+        while count > 1:
+            if index ^ 1 < count:
+                with self._lock:
+                    if (count, index ^ 1) not in self._waiting:
+                        self._waiting[count, index] = state
+                        return
+                    sibling = self._waiting.pop((count, index ^ 1))
+                pair = (sibling, state) if index & 1 else (state, sibling)
+                state = merge_optional(self._merge, *pair)
+            index, count = index // 2, (count + 1) // 2
+        self.result = state
+
+
+def merge_optional(
+    merge: Callable[[State, State], State], a: State | None, b: State | None
+) -> State | None:
+    """None is the state of no rows."""
+    return b if a is None else a if b is None else merge(a, b)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any solve is running.
+
+    Its idle threads would spin and slow the next sweep, and its rounding depends on their number.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limit: Any = None
+
+    @staticmethod
+    @functools.cache
+    def _controller() -> Any:
+        import scipy.linalg  # noqa: F401  # so that its BLAS is loaded, and found
+        import threadpoolctl
+
+        return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller().limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_blas = _SerialBlas()
+
+
+def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
+    """For work on matrices of this order. BLAS uses no threads on small ones anyway."""
+    return _blas if order > 32 else contextlib.nullcontext()
+
+
+def _after_fork() -> None:
+    global _blas
+    _pool.cache_clear()  # the pool's threads do not exist in the child
+    _blas = _SerialBlas()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def progress_bar(
+    count_rows: Callable[[], int | None], label: str
+) -> Iterator[Callable[[int], Any]]:
+    """A bar on standard error, advanced by calling what this yields with a number of rows."""
+    from tqdm.auto import tqdm
+
+    with tqdm(total=count_rows(), desc=label, unit=" rows", unit_scale=True, leave=False) as bar:
+        yield bar.update
