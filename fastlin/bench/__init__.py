@@ -1,0 +1,1 @@
+"""Problems and rival solvers for benchmarks."""
