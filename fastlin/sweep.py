@@ -81,7 +81,7 @@ def summarise_chunk(
     slices = cut(encoder, cycles, 16 * width)
     if len(slices) > 1 and (encoding.design.categoricals or encoding.target == "labels"):
         slices = cut(encoder, cycles, max(16 * width, task.min_rows(sample)))
-    tree = MergeTree[Tally[State]](lambda a, b: a.merge(b, task), len(slices))
+    tree: MergeTree[Tally[State]] = MergeTree(lambda a, b: a.merge(b, task), len(slices))
 
     def run(index: int) -> None:
         rows = slices[index]
@@ -167,7 +167,7 @@ class Sweep:
 
     def reduce(self, task: Pass[State]) -> State | None:
         """The pass's state for all the rows, or None if no row is used."""
-        total = Tally[State](None)
+        total: Tally[State] = Tally(None)
         summarise = functools.partial(summarise_chunk, self.encoding, self.source.missing, task)
         with self._progress() as advance:
             for chunk, offset in self._chunks():
