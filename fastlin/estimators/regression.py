@@ -38,6 +38,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
     rank_ = Fitted[int]()
     rss_ = Fitted[Any]()  # the weighted residual sum of squares
 
+    _flattens_one_target = True  # as scikit-learn's ridge models do, for y of shape (n, 1)
+
     def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
         solution = self._solution()
         return solution.rule, _first_column if solution.attributes[
@@ -87,7 +89,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         )
         single = 0 if learned.target.ndim == 1 else slice(None)
         attributes = {
-            "coef_": coef[single],
+            "coef_": coef[0 if len(coef) == 1 and self._flattens_one_target else single],
             "intercept_": intercept[single] if fit_intercept else 0.0,
             "rank_": fits[0].rank,
             "rss_": rss[single],
@@ -140,6 +142,8 @@ class LinearRegression(LeastSquares):
     `solver="auto"` keeps every digit that the data allow. "cholesky" sums in float64 only, and
     "qr" uses Householder reflections. `copy_X` has no effect: X is neither copied nor changed.
     """
+
+    _flattens_one_target = False
 
     def __init__(
         self,
