@@ -9,8 +9,8 @@ import pytest
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
-SECONDS_PER_CONTENDER = 0.6
-SPIN_SECONDS = 0.25  # BLAS threads spin for a while after a call, on the next contender's cores
+SECONDS_PER_CONTENDER = 0.35
+SPIN_SECONDS = 0.2  # BLAS threads spin for a while after a call, on the next contender's cores
 ROWS = []
 
 

@@ -68,7 +68,9 @@ def test_memory_from_a_file(record, suffix, tmp_path):
     if suffix == "npy":
         np.save(path, table)
     elif suffix == "csv":
-        pl.DataFrame(table).write_csv(path, float_precision=4)
+        header, body = pl.DataFrame(table[: len(y)]).write_csv(float_precision=4).split("\n", 1)
+        with path.open("w") as file:  # repeating the text is quicker than formatting every row
+            file.writelines([header, "\n", *[body] * (len(table) // len(y))])
     else:
         pl.DataFrame(table).write_parquet(path, compression="lz4")
     target = 0 if suffix == "npy" else "column_0"
