@@ -76,3 +76,8 @@ def is_plain(values: np.ndarray) -> bool:
     """Whether the kernels read this array in place."""
     dtype = values.dtype
     return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+def is_missing(value: object) -> bool:
+    equal = value == value  # False for NaN and NaT, and no truth value for NA
+    return value is None or not (isinstance(equal, bool | np.bool_) and equal)

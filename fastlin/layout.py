@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """Kernels see numeric columns and codes; models see one vector of terms, in the user's order."""
+    """Kernels see numeric columns and codes; models see terms, in the user's order."""
 
     n_terms: int
     numeric: np.ndarray  # the term of each numeric column

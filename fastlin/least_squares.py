@@ -10,8 +10,9 @@ from fastlin.chunk import Request
 from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.svd import solve_by_svd, truncated_solution
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
+from fastlin.models.small import solve_small
 from fastlin.passes.moments import MomentsPass, require_solver
-from fastlin.runtime import thread_count
+from fastlin.runtime import require_jobs, thread_count
 from fastlin.sources.arrays import ArraySource, as_array
 from fastlin.sweep import Sweep
 
@@ -28,7 +29,7 @@ def lstsq(
     never drops a column. `solver` is "auto", "cholesky" or "qr".
     """
     require_solver(solver)
-    n_threads = thread_count(n_jobs)
+    require_jobs(n_jobs)
     a, b = as_array(a, "a", allow_complex=True), as_array(b, "b", allow_complex=True)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(
@@ -42,8 +43,10 @@ def lstsq(
 
     if is_complex or n < p or not a.size or not b.size:
         x, rss, rank, singular = solve_by_svd(a, targets, rcond)
+    elif rcond is None and solver == "auto" and (solved := solve_small(a, targets)):
+        x, rss, rank, singular = solved
     else:
-        fit = _fit(a, targets, rcond, solver, n_threads)
+        fit = _fit(a, targets, rcond, solver, thread_count(n_jobs))
         x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
         if rcond is not None and (above := np.count_nonzero(singular > rcond * singular[0])) < rank:
             x, rank = truncated_solution(fit.root(), fit.coef, int(above)), int(above)

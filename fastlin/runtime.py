@@ -15,10 +15,14 @@ from typing import Any, Generic, TypeVar
 State = TypeVar("State")
 
 
-def thread_count(n_jobs: int | None) -> int:
-    """None and -1 mean every CPU that the process may use, -2 all but one, and so on."""
+def require_jobs(n_jobs: int | None) -> None:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 mean every CPU that the process may use, -2 all but one, and so on."""
+    require_jobs(n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -147,9 +146,22 @@ class Sweep:
             if chunk.n_rows and chunk.target is not None and not n_read:
                 y = chunk.target.levels if isinstance(chunk.target, Coded) else chunk.target
                 self.target = y[:0].copy()
+            if (
+                chunk.n_rows
+                and chunk.names
+                and self.encoding.target
+                and not self.encoding.design.names
+            ):
+                self._adopt_names(chunk)
             yield chunk, n_read
             n_read += chunk.n_rows
         self._require_same_length(n_read)
+
+    def _adopt_names(self, chunk: Chunk) -> None:
+        """Rows so far had no column names. From now on they are matched by these."""
+        design = self.encoding.design
+        if len(chunk.names or ()) == design.n_columns:
+            self.encoding = replace(self.encoding, design=replace(design, names=chunk.names))
 
     def _require_same_length(self, n_read: int) -> None:
         if self._n_read not in (None, n_read):
@@ -168,10 +180,20 @@ class Sweep:
     def reduce(self, task: Pass[State]) -> State | None:
         """The pass's state for all the rows, or None if no row is used."""
         total: Tally[State] = Tally(None)
-        summarise = functools.partial(summarise_chunk, self.encoding, self.source.missing, task)
         with self._progress() as advance:
             for chunk, offset in self._chunks():
-                total = total.merge(summarise(self.n_threads, chunk, offset, advance), task)
+                total = total.merge(
+                    summarise_chunk(
+                        self.encoding,
+                        self.source.missing,
+                        task,
+                        self.n_threads,
+                        chunk,
+                        offset,
+                        advance,
+                    ),
+                    task,
+                )
         self.n_dropped = total.n_dropped
         return total.state
 
@@ -187,7 +209,7 @@ class Sweep:
 def map_chunk(
     encoding: Encoding, missing: Missing, rule: RowRule, n_threads: int, chunk: Chunk
 ) -> np.ndarray:
-    out = np.empty((chunk.n_rows, rule.n_outputs), rule.dtype)
+    out: np.ndarray = np.empty((chunk.n_rows, rule.n_outputs), rule.dtype)
     encoder = Encoder(encoding, chunk, missing)
     slices = cut(encoder, rule.cycles_per_row(encoding.design.n_numeric + 1))
 

@@ -195,3 +195,17 @@ def test_the_same_bits_for_any_n_jobs(solver, condition, n_rows, n_columns):
     expected = bits(1)
     for n_jobs in (2, 5, -1, None):
         assert bits(n_jobs) == expected
+
+
+@pytest.mark.parametrize("residual", [1e6, 1e9])
+def test_partial_fit_keeps_its_digits_under_a_residual_that_dwarfs_the_fit(residual):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-1000, 1000, size=(20_000, 4)) / 7
+    X[:, 1] = X[:, 0] + 0.03 * X[:, 1]
+    noise = np.round(rng.normal(size=len(X)) * residual * 100)
+    y = np.round(X @ [1.0, 2.0, 3.0, 4.0])
+    model = LinearRegression()
+    for sign in 1, -1:  # the noise cancels exactly, but in neither chunk alone
+        model.partial_fit(X, y + sign * noise)
+    design = np.column_stack([np.ones(len(X)), X])
+    np.testing.assert_allclose(model.coef_, np.linalg.lstsq(design, y)[0][1:], rtol=1e-10)

@@ -225,3 +225,26 @@ def test_real_flights(flights_file):
     assert_fit(model, svd_least_squares(table[features], table["arr_delay"]))
     assert (model.n_obs_, model.n_dropped_) == (327_346, 9430)
     assert list(model.terms_) == features
+
+
+def test_named_targets_in_another_order_are_refused():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    Y = pd.DataFrame({"u": X[:, 0], "v": X[:, 1]})
+    model = fastlin.LinearRegression().partial_fit(X, Y)
+    for call in model.partial_fit, model.score:
+        with pytest.raises(ValueError, match="same order"):
+            call(X, Y[["v", "u"]])
+
+
+def test_names_first_seen_in_a_later_chunk_are_matched_from_then_on():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    frame, y = pd.DataFrame(X, columns=["a", "b"]), X @ [2.0, -3.0]
+    model = fastlin.LinearRegression().partial_fit(X, y).partial_fit(frame, y)
+    np.testing.assert_allclose(model.partial_fit(frame[["b", "a"]], y).coef_, [2, -3])
+
+
+def test_a_stray_word_in_an_array_of_objects_is_an_error_not_a_category():
+    X = np.random.default_rng(0).normal(size=(20, 2)).astype(object)
+    X[7, 1] = "n.a."
+    with pytest.raises(ValueError, match=r"x1.*n\.a\."):
+        fastlin.LinearRegression().fit(X, np.ones(20))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
@@ -176,10 +177,10 @@ class Model(BaseEstimator):
 
 def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
     if not isinstance(X, Source):
-        if isinstance(X, Iterator | str) or callable(X):
+        if isinstance(X, Iterator | str | os.PathLike) or callable(X):
             raise TypeError(
-                f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, target=...), "
-                "and a generator in fastlin.chunks(...)."
+                f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, "
+                "target=...), and a generator in fastlin.chunks(...)."
             )
         return ArraySource(X, y, sample_weight)
     if y is not None or sample_weight is not None:
@@ -192,7 +193,10 @@ def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
 
 def no_rows(sweep: Sweep | None) -> ValueError:
     if sweep is None:
-        return ValueError("The data have no rows (0 samples). Give at least one.")
+        return ValueError(
+            "The data have no rows (0 samples). Give at least one. A generator is empty once it "
+            "has been read: pass chunks(function) to read it again."
+        )
     if sweep.n_dropped:
         return ValueError(
             f"No rows are left after dropping {sweep.n_dropped:,} incomplete ones. Look for a "

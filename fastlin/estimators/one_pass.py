@@ -39,19 +39,24 @@ class OnePassModel(Model):
             if before
             else self._first_sweep(source)
         )
-        added = sweep and self._summarise(sweep, settings, self._pass())
+        if sweep is None:
+            return before
+        added = self._summarise(sweep, settings, self._pass())
         if before and added:
             return self._combined(before, added)
-        return added or (
-            before and sweep and replace(before, n_dropped=before.n_dropped + sweep.n_dropped)
-        )
+        return added or (before and replace(before, n_dropped=before.n_dropped + sweep.n_dropped))
 
     def _combined(self, a: Learned, b: Learned) -> Learned:
         state = self._pass().merge(a.state, b.state)
         a.design.require_room(state.levels[: len(a.design.categoricals)])
         target = a.target if a.target.dtype == b.target.dtype else np.empty(a.target.shape, object)
         return Learned(
-            a.design, b.settings, a.n_obs + b.n_obs, a.n_dropped + b.n_dropped, target, state
+            a.design if a.design.names else b.design,
+            b.settings,
+            a.n_obs + b.n_obs,
+            a.n_dropped + b.n_dropped,
+            target,
+            state,
         )
 
     def merge(self, other: Self) -> Self:

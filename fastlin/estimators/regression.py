@@ -19,7 +19,6 @@ from fastlin.estimators.base import (
     as_source,
     flag,
     no_rows,
-    require_choice,
     require_number,
 )
 from fastlin.estimators.one_pass import OnePassModel
@@ -60,16 +59,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         """One fit for all the targets, or one for each if each has a penalty of its own."""
         design, moments = in_terms(learned.design, learned.state)
         alphas, fit_intercept = (
-            np.ravel(learned.settings["alpha"]),
+            _penalties(learned),
             learned.settings["fit_intercept"],
         )
         if len(alphas) == 1:
             return design, [fit_least_squares(moments, fit_intercept, alphas[0])]
-        if len(alphas) != moments.n_targets:
-            raise ValueError(
-                f"alpha has {len(alphas)} entries for {moments.n_targets} target(s). "
-                "Give one number, or one for each target."
-            )
         return design, [
             fit_least_squares(moments.for_target(k), fit_intercept, a) for k, a in enumerate(alphas)
         ]
@@ -79,7 +73,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
 
     def _present(self, learned: Learned, design: Design, fits: list[LeastSquaresFit]) -> Solution:
         warn_of_collinearity(
-            design, fits[0].undetermined, "the shortest coefficients that fit were chosen"
+            design,
+            max((fit.undetermined for fit in fits), key=len),
+            "the shortest coefficients that fit were chosen",
         )
         fit_intercept = learned.settings["fit_intercept"]
         centre = fits[0].centre()
@@ -115,13 +111,13 @@ class LeastSquares(Regressor, OnePassModel):
         }
 
     def _pass(self) -> MomentsPass:
-        return MomentsPass(self.solver)
+        return MomentsPass(self.solver, last_chance=True)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
         settings, source = self._settings(), as_source(X, y, sample_weight)
         sweep = self._first_sweep(source)
-        for task in self._pass(), MomentsPass("exact"):
+        for task in MomentsPass(self.solver, not source.replayable), MomentsPass("exact"):
             learned = self._fit_once(sweep, settings, task)
             design, fits = self._fits(learned)
             if not (source.replayable and any(fit.needs_exact_sums() for fit in fits)):
@@ -132,7 +128,10 @@ class LeastSquares(Regressor, OnePassModel):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all the rows so far."""
-        self._learned = self._add_rows(X, y, sample_weight)
+        learned = self._add_rows(X, y, sample_weight)
+        if learned:
+            _penalties(learned)
+        self._learned = learned
         return self
 
 
@@ -163,7 +162,11 @@ class LinearRegression(LeastSquares):
         self.copy_X, self.tol, self.positive = copy_X, tol, positive
 
     def _settings(self) -> dict[str, Any]:
-        require_choice("tol", self.tol, (None,))
+        if self.tol is not None:
+            raise ValueError(
+                "tol would drop columns by their units, so it is not supported. Leave it out, or "
+                "call fastlin.lstsq(X, y, rcond=tol) for that cut-off."
+            )
         return super()._settings()
 
     @property
@@ -210,6 +213,16 @@ class Ridge(LeastSquares):
         """One direct solve."""
         self._require_fit()
         return 1
+
+
+def _penalties(learned: Learned) -> np.ndarray:
+    alphas, n_targets = np.ravel(learned.settings["alpha"]), learned.state.n_targets
+    if len(alphas) not in (1, n_targets):
+        raise ValueError(
+            f"alpha has {len(alphas)} entries for {n_targets} target(s). "
+            "Give one number, or one for each target."
+        )
+    return alphas
 
 
 def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:

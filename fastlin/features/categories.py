@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastlin.block import LevelSet
-from fastlin.chunk import Coded, Part
+from fastlin.chunk import Coded, Part, is_missing
 from fastlin.kernels.codes import number_distinct
 from fastlin.kernels.panel import address_of
 
@@ -119,15 +119,10 @@ def _factorise(values: np.ndarray) -> tuple[np.ndarray, LevelSet]:
     # Different bytes can be the same value: two equal objects, or 0.0 and -0.0.
     position: dict[Hashable, int] = {}
     table = [
-        MISSING if _is_missing(value) else position.setdefault(value, len(position))
+        MISSING if is_missing(value) else position.setdefault(value, len(position))
         for value in values[first_rows[:count]].tolist()
     ]
     return codes if len(position) == count else np.array(table, np.int32)[codes], tuple(position)
-
-
-def _is_missing(value: Any) -> bool:
-    equal = value == value  # False for NaN and NaT, and no truth value for NA
-    return value is None or not (isinstance(equal, bool | np.bool_) and equal)
 
 
 def _as_words(values: np.ndarray) -> np.ndarray:

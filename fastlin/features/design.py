@@ -36,6 +36,7 @@ class Design:
     # For each categorical input, the reference and then the other levels. None until a sweep has
     # found them all; after that, any other level is unseen.
     levels: tuple[LevelSet, ...] | None = None
+    targets: tuple[str, ...] | None = None  # their names, if there are several
 
     @staticmethod
     def for_chunk(chunk: Chunk, basis: Mapping[Any, Any] | None = None) -> Design:
@@ -50,7 +51,14 @@ class Design:
             if isinstance(part, Coded):
                 special.append(Input((position,), Categorical(), declared_order(part)))
             position += width_of(part)
-        return Design(n_columns, chunk.names, _with_plain_columns(special, n_columns))
+        targets = chunk.target_names if len(chunk.target_names or ()) > 1 else None
+        return Design(
+            n_columns, chunk.names, _with_plain_columns(special, n_columns), None, targets
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        return len(self.inputs) == 1 and self.inputs[0].basis is None
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
@@ -137,10 +145,19 @@ class Design:
         )
         raise ValueError(
             f"The model would have {n_terms:,} terms (columns), but the cross-products of at most "
-            f"{most:,} fit in memory here. {culprit}Use fewer columns, or check that X is not transposed."
+            f"{most:,} fit in memory here. {culprit}Use fewer columns, or check that X is not "
+            "transposed."
         )
 
+    def require_targets(self, names: tuple[str, ...] | None) -> None:
+        if self.targets and names and names != self.targets:
+            raise ValueError(
+                f"The targets are {listing(names)} here but {listing(self.targets)} elsewhere. "
+                "Give the same ones in the same order."
+            )
+
     def require_same(self, other: Design) -> None:
+        self.require_targets(other.targets)
         if self.n_columns != other.n_columns or (
             self.names and other.names and self.names != other.names
         ):
@@ -175,9 +192,8 @@ class Design:
                 f"X has {n_columns} features, but {model} is expecting {self.n_columns} features "
                 "as input. Give it the same columns each time."
             )
-        elif len(self.inputs) == 1 and self.inputs[0].basis is None:
-            if not any(isinstance(part, Coded) for part in chunk.parts):
-                return [chunk.parts]
+        elif self.is_plain and not any(isinstance(part, Coded) for part in chunk.parts):
+            return [chunk.parts]
         cells = [(part, j) for part in chunk.parts for j in range(width_of(part))]
         return [
             self._gather(given, [cells[order[j]] for j in given.columns]) for given in self.inputs
@@ -205,8 +221,9 @@ class Design:
     def _as_numbers(self, part: Coded, column: int) -> np.ndarray:
         if len(part.levels) and part.levels.dtype.kind not in "biuf":
             raise ValueError(
-                f"{self.describe(column)} holds text, such as {part.levels[:1].tolist()[0]!r}, where "
-                "the model takes numbers. Mend the values, or declare the column Categorical()."
+                f"{self.describe(column)} holds text, such as {part.levels[:1].tolist()[0]!r}, "
+                "where the model takes numbers. Mend the values, or declare the column "
+                "Categorical()."
             )
         return np.append(part.levels.astype(float), np.nan)[part.codes]
 

@@ -48,11 +48,13 @@ class Encoder:
         self.drops, self.offset = missing == "drop", offset
         self.columns = self.design.select(chunk, encoding.model)
         self.target = chunk.target if encoding.target else None
+        self.design.require_targets(chunk.target_names if encoding.target else None)
         self.weights = chunk.weights if encoding.target else None
         if isinstance(self.target, Coded) and encoding.target == "numbers":
             raise ValueError(
-                f"The target holds text or categories, such as {listing(self.target.levels[:3].tolist())}, "
-                f"but {encoding.model} predicts numbers. Use a classifier, or mend the values."
+                "The target holds text or categories, such as "
+                f"{listing(self.target.levels[:3].tolist())}, but {encoding.model} predicts "
+                "numbers. Use a classifier, or mend the values."
             )
 
     def block(self, rows: slice) -> tuple[Block, int]:
@@ -151,9 +153,10 @@ class Encoder:
                     if self.encoding.unseen == "raise" and unseen.any():
                         row = int(unseen.argmax())
                         raise ValueError(
-                            f"{column} has the level {levels[own[row]]!r} at {self._place(rows, row)}, "
-                            "which the fit never saw. Set unseen='reference' to treat it as "
-                            f"{known[k][0]!r}, or unseen='missing' to get a missing result."
+                            f"{column} has the level {levels[own[row]]!r} at "
+                            f"{self._place(rows, row)}, which the fit never saw. Set "
+                            f"unseen='reference' to treat it as {known[k][0]!r}, or "
+                            "unseen='missing' to get a missing result."
                         )
                     if self.encoding.unseen == "missing":
                         absent = _either(absent, unseen)
@@ -174,8 +177,9 @@ class Encoder:
             used = block.existing_rows()
             if block.labels.min() == UNSEEN and len(bad := used[block.labels[used] == UNSEEN]):
                 raise ValueError(
-                    f"The label {block.classes[own[bad[0]]]!r} at {self._place(rows, bad[0])} is not "
-                    f"among the classes {listing(known)}. Mend it, or fit with every class present."
+                    f"The label {block.classes[own[bad[0]]]!r} at {self._place(rows, bad[0])} is "
+                    f"not among the classes {listing(known)}. Mend it, or fit with every class "
+                    "present."
                 )
             block.classes = known
 
@@ -188,7 +192,8 @@ class Encoder:
 
     def _named_columns(self, rows: slice) -> list[tuple[str, Part]]:
         """Everything that can hold a bad value: the user's columns, then the terms made of them."""
-        design, given_columns, made = self.design, [], []
+        design, made = self.design, list[tuple[str, Part]]()
+        given_columns: list[tuple[str, Part]] = []
         for given, parts in zip(design.inputs, self.columns, strict=True):
             columns = [column for part in parts for column in _split(part[rows])]
             given_columns += zip(map(design.describe, given.columns), columns, strict=True)
@@ -215,7 +220,7 @@ class Encoder:
             for label, column in columns:
                 if not label.startswith("The term"):
                     counts &= ~_is_missing(column)
-        faults = []
+        faults: list[tuple[int, int, str, Part]] = []
         for label, column in columns:
             bad = _is_missing(column)
             if isinstance(column, np.ndarray) and column.dtype.kind == "f":
@@ -236,7 +241,7 @@ class Encoder:
         if _is_missing(column)[row]:
             raise ValueError(
                 f"{label} has a missing value (NaN) at {place}. Fill it in, or skip incomplete "
-                "rows with fastlin.scan(..., missing='drop')."
+                "rows by giving an estimator a source with missing='drop'."
             )
         raise ValueError(
             f"{label} is infinite (inf) at {place}. Replace the value or remove the row."
@@ -246,8 +251,9 @@ class Encoder:
 def require_few_levels(column: str, levels: LevelSet) -> None:
     if len(levels) > MAX_LEVELS:
         raise ValueError(
-            f"{column} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:3])}. If it is "
-            "an identifier or free text, leave it out of the features; otherwise group its rare levels."
+            f"{column} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:3])}. If it "
+            "is an identifier or free text, leave it out of the features; otherwise group its "
+            "rare levels."
         )
 
 

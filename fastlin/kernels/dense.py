@@ -9,9 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.kernels import double_double as dd
-from fastlin.kernels.cpu import LANES, STRIP
+from fastlin.kernels.cpu import FAST_WIDTH, STRIP
 from fastlin.kernels.jit import brief, kernel
-from fastlin.kernels.simd import Pointer, Value, at, each, inlined, lane_sums, loop, minimum, zeros
+from fastlin.kernels.panel import FILLED, idle_place
+from fastlin.kernels.simd import Pointer, Value, at, each, inlined, minimum
+from fastlin.kernels.tiles import columns, dot_tile
 
 # What `finish` reports about the scale and shift that the sums were taken with.
 SOUND, MAYBE_EMPTY, DOUBTFUL, NOT_FINITE = range(4)
@@ -19,7 +21,7 @@ SOUND, MAYBE_EMPTY, DOUBTFUL, NOT_FINITE = range(4)
 
 @brief
 def finish(sums: np.ndarray, largest: np.ndarray, gram: np.ndarray) -> int:
-    """Copy a kernel's sums into a gram of zeros. `largest` holds the magnitudes that the survey saw."""
+    """Copy a kernel's sums into a gram of zeros. `largest` is what the survey saw."""
     n_leading, verdict, plane = gram.shape[2] - 1, SOUND, gram.size // 2
     for j in range(gram.shape[1]):
         last = j if j < n_leading else sums.shape[2] - 1
@@ -41,73 +43,65 @@ def finish(sums: np.ndarray, largest: np.ndarray, gram: np.ndarray) -> int:
 
 
 @inlined
-def _strip_dots(rows: Pointer, step: Value, other: Pointer, n: Value, out: Pointer) -> None:
-    """Dot products of STRIP rows with another. Up to LANES - 1 entries past n must multiply to 0."""
-    sums = zeros(STRIP)
-    for i in loop(0, n, LANES):
-        for k, cell in enumerate(sums):
-            cell.add_product(rows.load(k * step + i), other.load(i))
-    out[0] = lane_sums([cell.value for cell in sums])
+def _subtract_multiple(target: Pointer, row: Pointer, factor: Value, n: Value) -> None:
+    for i, lanes in each(n):
+        target[i] = target.load(i, lanes) - row.load(i, lanes) * factor
+
+
+@kernel
+def remove_group_means(groups: np.ndarray, n_leading: int, sums: np.ndarray) -> None:
+    """Turn float64 sums, (q, row length), into sums within the groups. Column 0 becomes empty."""
+    for level in range(len(groups)):
+        if groups[level, 0, 0] > 0:
+            totals = at(groups, level * 2 * groups.shape[2])
+            for j in range(1, len(sums)):
+                mean = totals[j] / totals[0]
+                _subtract_multiple(at(sums, j * sums.shape[1]), totals, mean, min(j + 1, n_leading))
+                sums[j, -1] -= mean * totals[j]
+    for j in range(len(sums)):
+        sums[j, 0] = 0.0
+
+
+@inlined
+def _reduce_rows(
+    sums: Pointer, lower: Pointer, first: Value, start: Value, place: Pointer, out: Pointer
+) -> None:
+    """out[k] = sums[start + k, strip] - lower[start + k] @ lower[strip].T, for a tile of rows."""
+    rows = columns(lower, start, FAST_WIDTH, place)
+    for k, dots in enumerate(dot_tile(columns(lower, first, STRIP, place), rows, place)):
+        row = minimum(start + k, sums.shape[0] - 1)
+        out[(start + k) * STRIP] = sums.load(row * sums.shape[1] + first, STRIP) - dots
 
 
 @kernel
 def judge(
-    sums: np.ndarray,
-    n_leading: int,
-    groups: np.ndarray,
-    margin: float,
-    lower: np.ndarray,
-    dots: np.ndarray,
+    sums: np.ndarray, n_leading: int, rest: np.ndarray, lower: np.ndarray, strip: np.ndarray
 ) -> int:
-    """Count the leading columns that stay well conditioned once the groups' means are removed.
+    """Cholesky's method in float64, with `rest` for the diagonal. Count the columns that it passes.
 
-    Cholesky's method on G - margin * diag(G) succeeds exactly when the scaled G has no eigenvalue
-    below the margin. Each target is judged against the features alone, and empty columns pass.
-    `lower` is zero scratch of (q + STRIP, m + LANES), and `groups` are level sums or nothing.
+    With `rest` at (1 - margin) times the diagonal, it passes all exactly when the scaled matrix
+    has no eigenvalue below the margin. Each target is judged against the features alone. `rest`
+    ends as the squared pivots, and `lower`, zeros of (q + 8, m + 8), as L without its diagonal.
     """
-    width, step = sums.shape[1], lower.shape[1]
-    for j in range(width):
-        diagonal = sums[0, j, j if j < n_leading else sums.shape[2] - 1]
-        lower[j, step - 1] = (1 - margin) * diagonal if diagonal > 0 else 1.0
-    for j in range(width):
-        if j == 0 and len(groups):
-            continue
-        for level in range(len(groups)):
-            if groups[level, 0, 0] > 0:
-                lower[j, step - 1] -= groups[level, 0, j] ** 2 / groups[level, 0, 0]
-        if not lower[j, step - 1] > 0:
+    width, place = len(sums), idle_place(lower, lower.shape[1])
+    for first in range(0, n_leading, STRIP):
+        place[FILLED] = first
+        for start in range(first, width, FAST_WIDTH):
+            _reduce_rows(sums, lower, first, start, place, strip)
+        for i in range(first, min(first + STRIP, n_leading)):
+            if not rest[i] > 0:
+                return i
+            gain = 1 / np.sqrt(rest[i])
+            for j in range(i + 1, width):
+                entry = strip[j, i - first]
+                for k in range(first, i):
+                    entry -= strip[j, k - first] * strip[i, k - first]
+                strip[j, i - first] = lower[j, i] = entry * gain
+                rest[j] -= (entry * gain) * (entry * gain)
+    for j in range(n_leading, width):
+        if not rest[j] > 0:
             return j
-    for i in range(1 if len(groups) else 0, width):
-        if not lower[i, step - 1] > 0:
-            return i
-        if i >= n_leading:
-            continue
-        gain = 1 / np.sqrt(lower[i, step - 1])
-        for j in range(i + 1, width):
-            dots[j] = sums[0, j, i]
-        for level in range(len(groups)):
-            if groups[level, 0, 0] > 0:
-                mean = groups[level, 0, i] / groups[level, 0, 0]
-                _subtract_multiple(
-                    at(dots, i + 1),
-                    at(groups, level * 2 * groups.shape[2] + i + 1),
-                    mean,
-                    width - i - 1,
-                )
-        for first in range(i + 1, width, STRIP):
-            _strip_dots(
-                at(lower, first * step), step, at(lower, i * step), i, at(dots, width + LANES)
-            )
-            for j in range(first, min(first + STRIP, width)):
-                lower[j, i] = (dots[j] - dots[width + LANES + j - first]) * gain
-                lower[j, step - 1] -= lower[j, i] ** 2
     return width
-
-
-@inlined
-def _subtract_multiple(target: Pointer, row: Pointer, factor: Value, n: Value) -> None:
-    for i, lanes in each(n):
-        target[i] = target.load(i, lanes) - row.load(i, lanes) * factor
 
 
 @inlined
@@ -155,17 +149,24 @@ def centre(gram: np.ndarray, shift: np.ndarray, moves: np.ndarray, mean: np.ndar
 
 @kernel
 def factorise(
-    matrix: np.ndarray, floor: np.ndarray, lower: np.ndarray, order: np.ndarray, rest: np.ndarray
+    matrix: np.ndarray,
+    floor: np.ndarray,
+    lower: np.ndarray,
+    order: np.ndarray,
+    rest: np.ndarray,
+    start: int,
+    stop: int,
 ) -> int:
     """Pivoted Cholesky in double-double, from the lower triangle: matrix[order][:, order] = L L'.
 
     Each step takes the column whose remaining square stands highest above its `floor`, and the
     rank is reached when none stands above. `lower` is (2, p, p) of zeros and `rest` is (2, p).
+    This call takes the steps from start to stop, and returns the rank so far.
     """
     p, plane = len(order), lower.size // 2
-    for j in range(p):
+    for j in range(0 if start else p):
         order[j], rest[0, j], rest[1, j] = j, matrix[0, j, j], matrix[1, j, j]
-    for i in range(p):
+    for i in range(start, stop):
         best, best_ratio = -1, 1.0
         for j in range(i, p):
             ratio = rest[0, order[j]] / floor[order[j]]
@@ -190,7 +191,7 @@ def factorise(
             dd.put(
                 rest, p, order[j], dd.subtract(dd.get(rest, p, order[j]), dd.multiply(entry, entry))
             )
-    return p
+    return stop
 
 
 @inlined
@@ -216,3 +217,46 @@ def substitute(lower: np.ndarray, forward: bool, backward: bool, x: np.ndarray) 
             value = dd.divide(dd.get(b, x_plane, i), dd.get(lower, plane, i * p + i))
             dd.put(b, x_plane, i, value)
             _subtract_pair_multiple(b, x_plane, at(lower, i * p), plane, value, i)
+
+
+@brief
+def solve_if_ordinary(
+    sums: np.ndarray,
+    matrix: np.ndarray,
+    floor: np.ndarray,
+    order: np.ndarray,
+    rest: np.ndarray,
+    lower: np.ndarray,
+    x: np.ndarray,
+    rss: np.ndarray,
+) -> bool:
+    """Least squares without the column of ones into x[1], if sizes and condition are moderate."""
+    p, plane = len(order), x.size // 2
+    for j in range(p):
+        for i in range(j + 1):
+            matrix[0, j, i], matrix[1, j, i] = dd.two_sum(
+                sums[0, 1 + j, 1 + i], sums[1, 1 + j, 1 + i]
+            )
+        floor[j] = 1e-12 * matrix[0, j, j]
+        if not 1e-100 < floor[j] < 1e100:
+            return False
+    if factorise(matrix, floor, lower, order, rest, 0, p) < p:
+        return False
+    for k in range(len(rss)):
+        for j in range(p):
+            x[0, k, j], x[1, k, j] = dd.two_sum(
+                sums[0, 1 + p + k, 1 + order[j]], sums[1, 1 + p + k, 1 + order[j]]
+            )
+    substitute(lower, True, False, x)
+    for k in range(len(rss)):
+        squares = sums[0, 1 + p + k, -1], sums[1, 1 + p + k, -1]
+        if not 1e-100 < squares[0] < 1e100:
+            return False
+        rss[k] = max(
+            dd.subtract(squares, dd.dot(at(x, k * p), plane, at(x, k * p), plane, p))[0], 0.0
+        )
+    substitute(lower, False, True, x)
+    for k in range(len(rss)):
+        for j in range(p):
+            x[1, k, order[j]] = x[0, k, j]
+    return True

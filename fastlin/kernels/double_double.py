@@ -81,12 +81,12 @@ def _accumulate(running: Pair, term: Pair) -> Pair:
     return hi, running[1] + (error + term[1])
 
 
-def add_to(target: Pointer, plane: Value, term: Pair) -> None:
+def add_to(target: Pointer, plane: Operand, term: Pair) -> None:
     """target += term, where low parts are stored `plane` elements after high ones."""
     target[0], target[plane] = _accumulate(load(target, plane, 0, len(term[0])), term)
 
 
-def load(array: Pointer, plane: Value, index: Operand, lanes: int) -> Pair:
+def load(array: Pointer, plane: Operand, index: Operand, lanes: int) -> Pair:
     return array.load(index, lanes), array.load(plane + index, lanes)
 
 

@@ -7,9 +7,11 @@ for targets. Products of two different targets are never needed.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from fastlin.kernels.cpu import EXACT_WIDTH, FAST_WIDTH, LANES
+from fastlin.kernels.cpu import EXACT_WIDTH, FAST_WIDTH, LANES, STRIP
 from fastlin.kernels.double_double import add_to, dot, two_product, two_sum
 from fastlin.kernels.elementary import power_of_two_below
 from fastlin.kernels.jit import kernel
@@ -21,6 +23,7 @@ from fastlin.kernels.panel import (
     LOW_END,
     STRIDE,
     WEIGHTED,
+    Reader,
     locate,
     new_column,
     new_place,
@@ -28,6 +31,8 @@ from fastlin.kernels.panel import (
     pack_low,
     pack_weights,
     plan_prefetch,
+    round_up,
+    scratch,
 )
 from fastlin.kernels.simd import (
     Pointer,
@@ -43,7 +48,7 @@ from fastlin.kernels.simd import (
     sqrt,
     zeros,
 )
-from fastlin.kernels.survey import SCALE, SHIFT, ZERO
+from fastlin.kernels.survey import FRAME_ROWS, SCALE, SHIFT, ZERO
 from fastlin.kernels.tiles import (
     column_dot,
     combine,
@@ -53,24 +58,42 @@ from fastlin.kernels.tiles import (
 )
 
 
+def new_sums(width: int, n_leading: int) -> np.ndarray:
+    return np.zeros((2, width, round_up(n_leading, STRIP) + 1))
+
+
+@functools.lru_cache(maxsize=32)
+def identity_frame(width: int) -> np.ndarray:
+    frame = np.zeros((FRAME_ROWS, width))
+    frame[SCALE] = 1.0
+    return frame
+
+
+def exact_scratch(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
+    """The panels and norms that `add_exact` works in."""
+    count, size = 4 if reader.weighted else 2, (reader.width + STRIP) * reader.stride
+    panels = scratch("exact", count * size)[: count * size].reshape(count, size)
+    return panels, np.zeros((2, reader.width + STRIP))
+
+
 @inlined
 def pack_rooted(
     table: Pointer,
     top: Value,
     stop: Value,
     frame: Pointer,
-    width: Value,
+    turns: Value,
     place: Pointer,
     panel: Pointer,
-) -> Value:
-    """Pack sqrt(w) * Z for the rows from `top`, and return the panel's height."""
-    mask = new_column()
+) -> None:
+    """Pack sqrt(w) * Z for the rows from `top`. `turns` of work on the panel will follow."""
+    mask, width = new_column(), frame.shape[1]
     height = locate(table, top, stop, 1, place, mask)
+    plan_prefetch(table, top + height, turns, place)
     pack_weights(table, place, frame[0], mask, panel)
     for r in loop(0, height * table[WEIGHTED], LANES):
         panel[r] = sqrt(panel.load(r))
     pack(table, place, frame + SCALE * width, frame + SHIFT * width, panel, panel)
-    return height
 
 
 @inlined
@@ -97,14 +120,12 @@ def add_rounded(
     """Add rows in float64. If `correction` has rows, targets become Y + [1, X] @ correction.T."""
     place, shape = new_place(table), (frame.shape[1], n_leading, sums.shape[2])
     z, targets = at(panel, 0), at(panel, n_leading * place[STRIDE])
+    turns = tile_turns(shape, table[HEIGHT], FAST_WIDTH)
     for top in range(start, stop, table[HEIGHT]):
-        height = pack_rooted(table, top, stop, frame, shape[0], place, z)
-        plan = plan_prefetch(table, top + height, tile_turns(shape, height, FAST_WIDTH))
+        pack_rooted(table, top, stop, frame, turns, place, z)
         if len(correction):
-            combine(
-                z, n_leading, at(correction, 0), n_leading, targets, len(correction), place, plan, 1
-            )
-        cross_products(z, z, place, plan, at(sums, 0), shape)
+            combine(z, n_leading, at(correction, 0), n_leading, targets, len(correction), place, 1)
+        cross_products(z, z, place, at(sums, 0), shape)
         add_target_squares(z, place, sums, shape)
         add_level_sums(z, z, place, shape[0], levels, False, 0)
 
@@ -185,13 +206,13 @@ def add_exact(
         b_low[i] = 0.0
     for top in range(start, stop, table[HEIGHT]):
         height = locate(table, top, stop, 1, place, mask)
+        plan_prefetch(table, top + height, tile_turns(shape, height, EXACT_WIDTH), place)
         inexact = _pack_exactly(table, frame, shape[0], place, mask, (a, a_low, b, b_low), lengths)
-        plan = plan_prefetch(table, top + height, tile_turns(shape, height, EXACT_WIDTH))
-        exact_cross_products(a, b, lengths, place, plan, total, shape)
+        exact_cross_products(a, b, lengths, place, total, shape)
         if inexact or table[WEIGHTED]:
-            cross_products(a_low, b, place, plan, total, shape)
+            cross_products(a_low, b, place, total, shape)
         if inexact:
-            cross_products(a, b_low, place, plan, total, shape)
+            cross_products(a, b_low, place, total, shape)
         for j in range(n_leading, shape[0]):
             column = j * place[STRIDE]
             _add_exact_squares(

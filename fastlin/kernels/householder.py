@@ -11,7 +11,7 @@ import numpy as np
 from fastlin.kernels.cpu import FAST_WIDTH, LANES, STRIP
 from fastlin.kernels.gram import add_target_squares, pack_rooted
 from fastlin.kernels.jit import kernel
-from fastlin.kernels.panel import FILLED, HEIGHT, STRIDE, new_place, plan_prefetch
+from fastlin.kernels.panel import FILLED, HEIGHT, STRIDE, new_place
 from fastlin.kernels.simd import (
     Pointer,
     Value,
@@ -51,7 +51,7 @@ def _reflect_strip(
         mixing[k * STRIP] = splat(0.0, STRIP)
     for k, v in enumerate(strip):
         with when(count > k):
-            (dots,) = dot_tile(strip, [v], place, None)
+            (dots,) = dot_tile(strip, [v], place)
             in_row = [triangle + (first + i) * row_length + first + k for i in range(STRIP)]
             alpha = in_row[k][0]
             with when(dots[k] > 1e-290):
@@ -80,7 +80,6 @@ def _project(
     start: Value,
     count: Value,
     place: Pointer,
-    plan: Pointer,
     triangle: Pointer,
     mixing: Pointer,
 ) -> None:
@@ -90,7 +89,7 @@ def _project(
         others = [
             panel + (start + minimum(j + k, count - 1)) * place[STRIDE] for k in range(FAST_WIDTH)
         ]
-        for k, dots in enumerate(dot_tile(strip, others, place, plan)):
+        for k, dots in enumerate(dot_tile(strip, others, place)):
             with when(j + k < count):
                 head = triangle + (start + j + k) * triangle.shape[2] + first
                 dots += head.load(0, STRIP)
@@ -113,14 +112,14 @@ def add_rows(
     steps = at(mixing, STRIP * STRIP)
     for i in range(shape[0] * stride, (shape[0] + STRIP) * stride):
         z[i] = 0.0  # a short last strip reads these columns
+    turns = 2 * tile_turns(shape, table[HEIGHT], FAST_WIDTH)
     for top in range(start, stop, table[HEIGHT]):
-        height = pack_rooted(table, top, stop, frame, shape[0], place, z)
-        plan = plan_prefetch(table, top + height, tile_turns(shape, height, FAST_WIDTH))
+        pack_rooted(table, top, stop, frame, turns, place, z)
         for first in range(0, n_leading, STRIP):
             n_reflectors, v = min(STRIP, n_leading - first), at(z, first * stride)
             _reflect_strip(z, first, n_reflectors, place, sums, mixing)
             for j in range(first + n_reflectors, shape[0], _GROUP):
                 count = min(_GROUP, shape[0] - j)
-                _project(z, first, j, count, place, plan, sums, mixing)
-                combine(v, n_reflectors, steps, STRIP, at(z, j * stride), count, place, plan, 1)
+                _project(z, first, j, count, place, sums, mixing)
+                combine(v, n_reflectors, steps, STRIP, at(z, j * stride), count, place, 1)
         add_target_squares(z, place, sums, shape)

@@ -1,6 +1,7 @@
 """The compilation options and the on-disk cache, decided once for every kernel."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -18,7 +19,8 @@ from fastlin.kernels import cpu
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it would delete NaN checks and compensated sums. No runtime: nothing is allocated.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+_njit = functools.partial(cast(Any, numba.njit), no_cfunc_wrapper=True, **_OPTIONS)
 
 # numba notices only a change in a kernel's own file, but kernels inline one another.
 _SOURCES = hashlib.sha256(
@@ -70,20 +72,19 @@ def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
 
 def kernel(function: Function) -> Function:
     """A loop over rows that Python calls: it runs without the GIL."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = _njit(nogil=True)(function)
     return cast(Function, _cached(compiled, function))
 
 
 def brief(function: Function) -> Function:
     """A kernel too short to be worth handing the GIL to another thread and waiting for it."""
-    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = _njit()(function)
     return cast(Function, _cached(compiled, function))
 
 
 def routine(function: Function) -> Function:
     """A function that only kernels call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, _njit(no_cpython_wrapper=True)(function))
 
 
 def callback(function: Callable[..., None], *arguments: Any) -> Any:

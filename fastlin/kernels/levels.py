@@ -11,6 +11,7 @@ from fastlin.kernels.cpu import LANES
 from fastlin.kernels.double_double import Pair, add_to
 from fastlin.kernels.panel import COUNT, INDEX, STRIDE, address_of, round_up
 from fastlin.kernels.simd import (
+    Operand,
     Pointer,
     Value,
     Variable,
@@ -73,7 +74,7 @@ def add_level_sums(
     stride, index, count = place[STRIDE], place + INDEX, place[COUNT]
     padded = (width + (LANES - 1)) // LANES * LANES
 
-    def weighted(offset: Value, r: Value, lanes: int) -> Pair:
+    def weighted(offset: Operand, r: Value, lanes: int) -> Pair:
         factor = b.load(r, lanes)
         hi = a.load(offset + r, lanes) * factor
         return hi, a.load(low + offset + r, lanes) * factor if exact else hi * 0.0

@@ -11,9 +11,11 @@ own, which they call by address.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numba
 import numpy as np
@@ -43,11 +45,11 @@ from fastlin.kernels.simd import (
 )
 
 # The table's header. Then come runs: the weights, the columns, and the columns' low parts.
-N_ROWS, ROWS, HEIGHT, LINES, WEIGHTED, COLUMNS_END, LOW_END, HEADER = range(8)
+N_ROWS, N_COLUMNS, ROWS, HEIGHT, LINES, WEIGHTED, COLUMNS_END, LOW_END, HEADER = range(9)
 # A run describes one array. FIRST is the panel column of its first column.
 PACKER, ADDRESS, ROW_STEP, COLUMN_STEP, ITEM_SIZE, WIDTH, FIRST, RUN = range(8)
-# What a packer is told about the panel, ahead of the rows' indices.
-COUNT, FILLED, STRIDE, CONSECUTIVE, INDEX = 0, 1, 2, 3, 8
+# A place describes the panel in hand: its size, the plan for prefetching, then its rows' indices.
+COUNT, FILLED, STRIDE, CONSECUTIVE, PLAN, PLAN_NEXT, PLAN_PACE, PLAN_END, INDEX = range(9)
 
 _DEPTH = LINE // 8  # rows that fill one cache line of a panel column
 _PANEL_BYTES = 1 << 20
@@ -66,7 +68,8 @@ def scratch(name: str, size: int) -> np.ndarray:
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """The data pointer, which follows the object header. `array.ctypes` is ten times slower."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -84,13 +87,14 @@ class Reader:
         weights: np.ndarray | None = None,
         low: Sequence[tuple[int, np.ndarray]] = (),
         extra_columns: int = 0,
+        packer: Callable[..., None] | None = None,
     ) -> None:
         """`rows` (int64) selects n_rows rows. `low` holds (column, low parts) for some columns."""
         self._keep_alive = arrays, rows, weights, low
         runs = [0] * RUN if weights is None else _describe(weights, 0)
         width = 1
         for array in arrays:
-            runs += _describe(array, width)
+            runs += _describe(array, width, packer)
             width += runs[WIDTH - RUN]
         columns_end = HEADER + len(runs)
         for column, array in low:
@@ -102,8 +106,8 @@ class Reader:
         self.height, self.stride = height, _stride(height)
         self._lines = scratch("lines", 2 * width * (height + _DEPTH) + 4 * _DEPTH)
         selected = 0 if rows is None else address_of(rows)
-        header = [n_rows, selected, height, address_of(self._lines), self.weighted, columns_end]
-        self.table = np.array([*header, HEADER + len(runs), *runs], dtype=np.int64)
+        header = [n_rows, width, selected, height, address_of(self._lines), int(self.weighted)]
+        self.table = np.array([*header, columns_end, HEADER + len(runs), *runs], dtype=np.int64)
 
     def panel(self, name: str = "panel", columns: int | None = None) -> np.ndarray:
         """Scratch for a panel, with the spare columns that a tile may read."""
@@ -116,17 +120,19 @@ def _stride(height: int) -> int:
     return (height // _DEPTH | 1) * _DEPTH
 
 
-def _describe(array: np.ndarray, first: int) -> list[int]:
+def _describe(
+    array: np.ndarray, first: int, packer: Callable[..., None] | None = None
+) -> list[int]:
     step, width = (0, 1) if array.ndim == 1 else (array.strides[1], array.shape[1])
-    packer = _packer(array.dtype).address
-    return [packer, address_of(array), array.strides[0], step, array.itemsize, width, first]
+    code = _compiled(packer or _pack_run, array.dtype).address
+    return [code, address_of(array), array.strides[0], step, array.itemsize, width, first]
 
 
 @functools.cache
-def _packer(dtype: np.dtype) -> numba.core.ccallback.CFunc:
+def _compiled(packer: Callable[..., None], dtype: np.dtype) -> Any:
     element = types.uint8 if dtype.kind == "b" else numba.from_dtype(dtype)
     integers, floats = types.CPointer(types.int64), types.CPointer(types.float64)
-    return callback(_pack_run, types.CPointer(element), integers, integers, *[floats] * 4)
+    return callback(packer, types.CPointer(element), integers, integers, *[floats] * 4)
 
 
 def _pack_run(
@@ -151,38 +157,53 @@ def _copy(
     factor: Pointer,
     panel: Pointer,
 ) -> None:
-    row_step, column_step, width = run[ROW_STEP], run[COLUMN_STEP], run[WIDTH]
-    filled, stride, index = place[FILLED], place[STRIDE], place + INDEX
-    item_size = data.dtype.bitwidth // 8
-
-    def row(r: Operand) -> Value:
-        return data.address + index[r] * row_step
-
-    by_rows = column_step.equals(item_size) & (width >= LANES)
-    with when(by_rows):
-        for r in loop(0, filled, _DEPTH):
-            rows = [data.at_address(row(r + i)) for i in range(_DEPTH)]
+    walk, stride = Walk(data, run, place), place[STRIDE]
+    with when(walk.by_rows):
+        for r in loop(0, place[FILLED], _DEPTH):
+            rows = [walk.cell(r + i, 0) for i in range(_DEPTH)]
             factors = [factor.load(r + i) for i in range(0, _DEPTH, LANES)]
-            for unclamped in loop(0, width, LANES):
-                j = minimum(unclamped, width - LANES)  # the last square overlaps the one before
+            ahead = Lookahead(place, (walk.width + (LANES - 1)) // LANES, LANES, cost=LANES)
+            for unclamped in loop(0, walk.width, LANES):
+                ahead.advance()
+                j = minimum(
+                    unclamped, walk.width - LANES
+                )  # the last square overlaps the one before
                 gain, offset = scale.load(j), -shift.load(j)
                 for i, weight in zip(range(0, _DEPTH, LANES), factors, strict=True):
                     square = [x.load_floats(j) for x in rows[i : i + LANES]]
                     square = transpose([multiply_add(x, gain, offset) for x in square])
                     for k, column in enumerate(square):
                         panel[(j + k) * stride + r + i] = column * weight
+    for j in loop(0, select(walk.by_rows, 0, walk.width)):
+        gain, offset, target = splat(scale[j]), splat(-shift[j]), panel + j * stride
+        for r, values in walk.column(j):
+            target[r] = multiply_add(values, gain, offset) * factor.load(r)
 
-    in_place = row_step.equals(item_size) & (place[CONSECUTIVE] > 0)
-    whole = select(in_place, place[COUNT] - place[COUNT] % LANES, 0)
-    for j in loop(0, select(by_rows, 0, width)):
-        gain, offset, column = splat(scale[j]), splat(-shift[j]), panel + j * stride
-        source = data.at_address(row(0) + j * column_step)
-        for r in loop(0, whole, LANES):
-            column[r] = multiply_add(source.load_floats(r), gain, offset) * factor.load(r)
-        for r in loop(whole, filled, LANES):
-            cells = [data.at_address(row(r + i) + j * column_step) for i in range(LANES)]
-            values = vector([cell.load_floats(0, 1) for cell in cells])
-            column[r] = multiply_add(values, gain, offset) * factor.load(r)
+
+class Walk:
+    """The ways to read a place's rows from a run: along contiguous rows, or column by column."""
+
+    def __init__(self, data: Pointer, run: Pointer, place: Pointer) -> None:
+        self._data, self._place, self.width = data, place, run[WIDTH]
+        self._row_step, self._column_step = run[ROW_STEP], run[COLUMN_STEP]
+        item_size = data.dtype.bitwidth // 8
+        self.by_rows = self._column_step.equals(item_size) & (self.width >= LANES)
+        in_place = self._row_step.equals(item_size) & (place[CONSECUTIVE] > 0)
+        self._whole = select(in_place, place[COUNT] - place[COUNT] % LANES, 0)
+
+    def cell(self, r: Operand, j: Operand) -> Pointer:
+        offset = (self._place + INDEX)[r] * self._row_step + j * self._column_step
+        return self._data.at_address(self._data.address + offset)
+
+    def column(self, j: Value) -> Iterator[tuple[Value, Value]]:
+        """Each position in the panel with its vector: loaded whole if possible, or gathered."""
+        source = self.cell(0, j)
+        ahead = Lookahead(self._place, self._whole // LANES, cost=LANES / _DEPTH)
+        for r in loop(0, self._whole, LANES):
+            ahead.advance()
+            yield r, source.load_floats(r)
+        for r in loop(self._whole, self._place[FILLED], LANES):
+            yield r, vector([self.cell(r + i, j).load_floats(0, 1) for i in range(LANES)])
 
 
 @inlined
@@ -190,6 +211,17 @@ def new_place(table: Pointer) -> Pointer:
     """Room for `locate` to say which rows a panel holds."""
     place = stack(INDEX + MAX_HEIGHT, types.int64)
     place[STRIDE] = (table[HEIGHT] // _DEPTH | 1) * _DEPTH
+    place[PLAN], place[PLAN_NEXT], place[PLAN_PACE], place[PLAN_END] = table[LINES], 0, 0, 0
+    return place
+
+
+@inlined
+def idle_place(matrix: Pointer, stride: Value) -> Pointer:
+    """A place for running tiles on a matrix in cache, with nothing to prefetch."""
+    place = stack(INDEX + _DEPTH, types.int64)
+    place[STRIDE], place[PLAN] = stride, (place + INDEX).address
+    place[PLAN_NEXT], place[PLAN_PACE], place[PLAN_END] = 0, 0, 0
+    place[INDEX] = splat(matrix.address, _DEPTH)
     return place
 
 
@@ -285,13 +317,12 @@ def unpack(
 
 
 @inlined
-def plan_prefetch(table: Pointer, top: Value, turns: Value) -> Pointer:
-    """List the cache lines of the panel that starts at `top`, for `Lookahead` to spread over turns.
+def plan_prefetch(table: Pointer, top: Value, turns: Value, place: Pointer) -> None:
+    """List the cache lines of the panel that starts at `top`, to load while this one is worked on.
 
-    Inner loops then load the next panel while they compute on this one.
+    `Lookahead` spreads them over the packing and `turns` more turns, each of about six cycles.
     """
-    plan = pointer(table[LINES], types.int64)
-    lines, n_lines = plan + _DEPTH, Variable(0)
+    lines, n_lines = pointer(table[LINES], types.int64), Variable(0)
     count = minimum(table[N_ROWS] - top, table[HEIGHT])
 
     def span(address: Value, n_bytes: Value) -> None:
@@ -316,25 +347,26 @@ def plan_prefetch(table: Pointer, top: Value, turns: Value) -> Pointer:
             with when(table[ROWS] > 0):
                 row.value = pointer(table[ROWS], types.int64)[r]
             span(base + row.value * row_step, row_bytes + (LINE - item_size))
-    lines[n_lines.value] = plan.address
-    plan[0], plan[1] = 0, (n_lines.value << Lookahead.FRACTION) // maximum(turns, 1)
-    plan[2] = n_lines.value << Lookahead.FRACTION
-    return plan
+    packing = table[HEIGHT] // _DEPTH * table[N_COLUMNS]
+    place[PLAN_NEXT], place[PLAN_END] = 0, n_lines.value << Lookahead.FRACTION
+    place[PLAN_PACE] = place[PLAN_END] // maximum(turns + packing, 1)
 
 
 class Lookahead:
-    """Follows a plan of `plan_prefetch` from inside a loop of a known number of turns."""
+    """Follows the plan of `plan_prefetch` from inside a loop of a known number of turns."""
 
     FRACTION = 16  # positions in the plan are fixed-point numbers
 
-    def __init__(self, plan: Pointer, turns: Value, per_turn: int = 1) -> None:
-        self._plan, self._per_turn, self._position = plan, per_turn, Variable(plan[0])
-        pace = minimum(plan[1], per_turn << self.FRACTION)
-        self._pace = select(plan[0] + pace * turns <= plan[2], pace, 0)
-        plan[0] += self._pace * turns
+    def __init__(self, place: Pointer, turns: Value, most: int = 1, cost: float = 1) -> None:
+        """Each turn is `cost` times the usual length, and loads up to `most` lines."""
+        self._lines, self._most = pointer(place[PLAN], types.int64), most
+        self._position = Variable(place[PLAN_NEXT])
+        pace = minimum(place[PLAN_PACE] * int(4 * cost) >> 2, most << self.FRACTION)
+        self._pace = select(place[PLAN_NEXT] + pace * turns <= place[PLAN_END], pace, 0)
+        place[PLAN_NEXT] += self._pace * turns
 
     def advance(self) -> None:
-        line = self._plan + _DEPTH + (self._position.value >> self.FRACTION)
-        for k in range(self._per_turn):
+        line = self._lines + (self._position.value >> self.FRACTION)
+        for k in range(self._most):
             prefetch(line[k])
         self._position.value += self._pace

@@ -14,13 +14,30 @@ from fastlin.kernels.panel import (
     INDEX,
     N_ROWS,
     STRIDE,
+    Lookahead,
+    Walk,
+    lane_numbers,
     locate,
+    new_column,
     new_place,
     pack,
     plan_prefetch,
     unpack,
 )
-from fastlin.kernels.simd import Pointer, Value, across, at, inlined, loop, zeros
+from fastlin.kernels.simd import (
+    Pointer,
+    Value,
+    across,
+    at,
+    inlined,
+    lane_sums,
+    loop,
+    multiply_add,
+    select,
+    splat,
+    when,
+    zeros,
+)
 from fastlin.kernels.tiles import combine, combine_turns
 
 # The frame (scales, then shifts) of the columns [1, X]; their coefficients (outputs, columns); the
@@ -29,11 +46,13 @@ Model = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inlined
-def pack_rows(table: Pointer, top: Value, frame: Pointer, place: Pointer, panel: Pointer) -> Value:
-    """Pack [1, X] for the rows from `top`, and return the panel's height."""
+def pack_rows(
+    table: Pointer, top: Value, frame: Pointer, turns: Value, place: Pointer, panel: Pointer
+) -> None:
+    """Pack [1, X] for the rows from `top`. `turns` of work on the panel will follow."""
     height = locate(table, top, table[N_ROWS], 1, place, panel)
+    plan_prefetch(table, top + height, turns, place)
     pack(table, place, frame, frame + frame.shape[1], panel, panel)
-    return height
 
 
 @inlined
@@ -56,6 +75,71 @@ def all_finite(scores: Pointer, n_outputs: Value, place: Pointer) -> Value:
     return across(poison.value).equals(0.0)
 
 
+def score_run(
+    data: Pointer,
+    run: Pointer,
+    place: Pointer,
+    coef: Pointer,
+    centre: Pointer,
+    _: Pointer,
+    score: Pointer,
+) -> None:
+    """Takes a packer's place when one score is all that is wanted, so that no panel is needed."""
+    _add_score(data, run, place, coef, centre, score)
+
+
+@inlined
+def _add_score(
+    data: Pointer, run: Pointer, place: Pointer, coef: Pointer, centre: Pointer, score: Pointer
+) -> None:
+    """score[r] += (x[r] - centre) @ coef."""
+    walk = Walk(data, run, place)
+    with when(walk.by_rows):
+        last = walk.width - LANES  # the last vector overlaps the one before
+        last_coef = select(
+            lane_numbers() + last < (walk.width - 1) // LANES * LANES, 0.0, coef.load(last)
+        )
+        for r in loop(0, place[FILLED], 8):
+            rows, sums = [walk.cell(r + i, 0) for i in range(8)], zeros(8)
+            ahead = Lookahead(place, (walk.width + (LANES - 1)) // LANES, LANES, cost=LANES)
+
+            def add(j: Value, weight: Value) -> None:
+                ahead.advance()  # noqa: B023
+                for row, cell in zip(rows, sums, strict=True):  # noqa: B023
+                    cell.add_product(row.load_floats(j) - centre.load(j), weight)
+
+            for j in loop(0, last, LANES):
+                add(j, coef.load(j))
+            add(last, last_coef)
+            for i in 0, 4:
+                score[r + i] = score.load(r + i, 4) + lane_sums(
+                    [cell.value for cell in sums[i : i + 4]]
+                )
+    for j in loop(0, select(walk.by_rows, 0, walk.width)):
+        weight, offset = splat(coef[j]), splat(centre[j])
+        for r, values in walk.column(j):
+            score[r] = multiply_add(values - offset, weight, score.load(r))
+
+
+@kernel
+def predict_one(table: np.ndarray, model: Model, out: np.ndarray) -> bool:
+    """`predict` for a single output, from a table whose packer is `score_run`."""
+    frame, coef, levels, effects = model
+    place, score = new_place(table), new_column()
+    place[STRIDE] = 0  # every run adds to the same column
+    for top in range(0, table[N_ROWS], table[HEIGHT]):
+        height = locate(table, top, table[N_ROWS], 1, place, score)
+        plan_prefetch(table, top + height, 0, place)
+        for r in range(height):
+            score[r] = coef[0, 0]
+        pack(table, place, coef, at(frame, frame.shape[1]), score, score)
+        add_effects(levels, effects, place, score)
+        if not all_finite(score, 1, place):
+            return False
+        unpack(score, 1, place, out, (1, 1))
+    return True
+
+
 @kernel
 def predict(
     table: np.ndarray, model: Model, panel: np.ndarray, scores: np.ndarray, out: np.ndarray
@@ -63,10 +147,10 @@ def predict(
     """out[row] = the row's scores. False if one is not finite."""
     frame, coef, levels, effects = model
     place, (n_outputs, width) = new_place(table), coef.shape
+    turns = combine_turns(width, n_outputs, table[HEIGHT])
     for top in range(0, table[N_ROWS], table[HEIGHT]):
-        height = pack_rows(table, top, frame, place, panel)
-        plan = plan_prefetch(table, top + height, combine_turns(width, n_outputs, height))
-        combine(at(panel, 0), width, at(coef, 0), width, at(scores, 0), n_outputs, place, plan, 0)
+        pack_rows(table, top, frame, turns, place, panel)
+        combine(at(panel, 0), width, at(coef, 0), width, at(scores, 0), n_outputs, place, 0)
         add_effects(levels, effects, place, scores)
         if not all_finite(scores, n_outputs, place):
             return False

@@ -12,7 +12,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
@@ -351,7 +351,8 @@ def _trace(function: Callable[..., Any], context: Any, builder: Any, kinds: Any,
         if isinstance(kind, types.CPointer):
             return Pointer(llvm, kind.dtype)
         if isinstance(kind, types.BaseTuple):
-            return tuple(map(wrap, map(types.unliteral, kind), cgutils.unpack_tuple(builder, llvm)))
+            members = map(types.unliteral, cast(Any, kind))
+            return tuple(map(wrap, members, cgutils.unpack_tuple(builder, llvm)))
         return Value(llvm)
 
     global _builder

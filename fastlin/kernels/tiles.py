@@ -25,7 +25,7 @@ from fastlin.kernels.simd import (
     zeros,
 )
 
-_BAND = 3 * STRIP  # columns that stay in the first-level cache while the others stream past
+_BAND = 2 * STRIP  # columns that stay in the first-level cache while the others stream past
 _PREFETCHES = max(LANES // 4, 1)
 
 
@@ -34,16 +34,13 @@ def columns(panel: Pointer, first: Value, count: int, place: Pointer) -> list[Po
     return [panel + (first + k) * stride for k in range(count)]
 
 
-def dot_tile(
-    strip: Sequence[Pointer], others: Sequence[Pointer], place: Pointer, plan: Pointer | None
-) -> list[Value]:
+def dot_tile(strip: Sequence[Pointer], others: Sequence[Pointer], place: Pointer) -> list[Value]:
     """For each of the other columns, its dot products with the STRIP columns, as one vector."""
     height = place[FILLED]
     sums = [zeros(STRIP) for _ in others]
-    ahead = plan and Lookahead(plan, height // LANES, _PREFETCHES)
+    ahead = Lookahead(place, height // LANES, _PREFETCHES)
     for r in loop(0, height, LANES):
-        if ahead:
-            ahead.advance()
+        ahead.advance()
         held = [column.load(r) for column in others]
         for i, column in enumerate(strip):
             a = column.load(r)
@@ -57,7 +54,6 @@ def _exact_tile(
     others: Sequence[Pointer],
     bounds: Sequence[Value],
     place: Pointer,
-    plan: Pointer,
 ) -> list[tuple[Value, Value]]:
     """dot_tile to about 30 digits, at four operations a product.
 
@@ -67,7 +63,7 @@ def _exact_tile(
     height, starts = place[FILLED], [3.0 * bound for bound in bounds]
     highs = [[Variable(splat(start[i])) for i in range(STRIP)] for start in starts]
     lows = [zeros(STRIP) for _ in others]
-    ahead = Lookahead(plan, height // LANES, _PREFETCHES)
+    ahead = Lookahead(place, height // LANES, _PREFETCHES)
     for r in loop(0, height, LANES):
         ahead.advance()
         held = [column.load(r) for column in others]
@@ -92,7 +88,6 @@ def _triangle(
     b: Pointer,
     norms: tuple[Pointer, Pointer],
     place: Pointer,
-    plan: Pointer,
     sums: Pointer,
     shape: tuple[Value, Value, Value],
     exact: bool,
@@ -104,9 +99,9 @@ def _triangle(
         strip, others = columns(a, i, STRIP, place), columns(b, j, width, place)
         if exact:
             bounds = [norms[0].load(i, STRIP) * norms[1][j + k] for k in range(width)]
-            results = _exact_tile(strip, others, bounds, place, plan)
+            results = _exact_tile(strip, others, bounds, place)
         else:
-            results = [(hi, splat(0.0, STRIP)) for hi in dot_tile(strip, others, place, plan)]
+            results = [(hi, splat(0.0, STRIP)) for hi in dot_tile(strip, others, place)]
         for k, result in enumerate(results):
             add_to(sums + (j + k) * row_length + i, n_rows * row_length, result)
 
@@ -123,14 +118,14 @@ def _triangle(
 
 @routine
 def cross_products(
-    a: Pointer, b: Pointer, place: Pointer, plan: Pointer, sums: Pointer, shape: tuple[int, ...]
+    a: Pointer, b: Pointer, place: Pointer, sums: Pointer, shape: tuple[int, ...]
 ) -> None:
     """sums[j, i] += a[i] @ b[j] for i <= j, with j < shape[0] and i < shape[1].
 
     The products are summed in float64 within the panel. `sums` is double-double, of shape
     (2, shape[0], shape[2]); entries beside the wanted ones may be overwritten.
     """
-    _triangle(a, b, (a, b), place, plan, sums, shape, False)
+    _triangle(a, b, (a, b), place, sums, shape, False)
 
 
 @routine
@@ -139,12 +134,11 @@ def exact_cross_products(
     b: Pointer,
     norms: tuple[Pointer, Pointer],
     place: Pointer,
-    plan: Pointer,
     sums: Pointer,
     shape: tuple[int, ...],
 ) -> None:
     """cross_products in double-double throughout, given the lengths of the columns."""
-    _triangle(a, b, norms, place, plan, sums, shape, True)
+    _triangle(a, b, norms, place, sums, shape, True)
 
 
 @inlined
@@ -172,7 +166,6 @@ def _combine(
     coef_step: Value,
     out: Pointer,
     place: Pointer,
-    plan: Pointer,
     keep: Value,
     n_outputs: int,
 ) -> None:
@@ -187,7 +180,7 @@ def _combine(
         with when(keep > 0):
             for target, cell in cells:
                 cell.value = target.load()
-        ahead = Lookahead(plan, n_inputs, depth * LANES // 8 or 1)
+        ahead = Lookahead(place, n_inputs, depth * LANES // 8 or 1)
         for j in loop(0, n_inputs):
             ahead.advance()
             weights = [splat(coef[j + k * coef_step]) for k in range(n_outputs)]
@@ -216,11 +209,10 @@ def combine(
     out: Pointer,
     n_outputs: int,
     place: Pointer,
-    plan: Pointer,
     keep: int,
 ) -> None:
     """out[k] = sum over j of coef[k * coef_step + j] * panel[j], plus out[k] if `keep`."""
-    _combine_groups(panel, n_inputs, coef, coef_step, out, n_outputs, place, plan, keep)
+    _combine_groups(panel, n_inputs, coef, coef_step, out, n_outputs, place, keep)
 
 
 @inlined
@@ -232,11 +224,10 @@ def _combine_groups(
     out: Pointer,
     n_outputs: Value,
     place: Pointer,
-    plan: Pointer,
     keep: Value,
 ) -> None:
     for k in loop(0, n_outputs, 4):
         group, target = coef + k * coef_step, out + k * place[STRIDE]
         for count in range(1, 5):
             with when(minimum(n_outputs - k, 4).equals(count)):
-                _combine(panel, n_inputs, group, coef_step, target, place, plan, keep, count)
+                _combine(panel, n_inputs, group, coef_step, target, place, keep, count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastlin.kernels import dense
 from fastlin.runtime import serial_blas
@@ -10,6 +11,7 @@ from fastlin.wide import Wide
 
 # A column is a combination of others if all but this share of its length is.
 RANK_TOLERANCE = 1e-13
+_STEPS_PER_CALL = 32
 _LAPACK_ORDER = 128  # above this, LAPACK with refinement measures faster
 _LAPACK_CONDITION = 1e7  # each refinement then gains about eight digits
 
@@ -39,12 +41,19 @@ class Cholesky:
         if p > _LAPACK_ORDER and self._factorise_in_float64(matrix):
             return
         self._lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
-        parts = np.ascontiguousarray(matrix.parts)
-        self.rank = dense.factorise(parts, floor, self._lower, self.order, np.empty((2, p)))
+        arrays = (
+            np.ascontiguousarray(matrix.parts),
+            floor,
+            self._lower,
+            self.order,
+            np.empty((2, p)),
+        )
+        self.rank = stop = 0
+        while self.rank == stop < p:  # in stages, to let Ctrl-C through
+            stop = min(stop + _STEPS_PER_CALL, p)
+            self.rank = dense.factorise(*arrays, self.rank, stop)
 
     def _factorise_in_float64(self, matrix: Wide) -> bool:
-        from scipy.linalg import lapack
-
         if not np.isfinite(self.floor).all():
             return False
         lengths = np.sqrt(self.squares)
@@ -87,22 +96,18 @@ class Cholesky:
             for _ in range(3):
                 x += self._solve_in_float64((rows - x @ self._matrix.T).rounded)
             return x
-        kept, x = self.kept, np.zeros(rows.parts.shape)
+        kept, x = self.kept, Wide.zeros(*rows.shape)
         solved = rows.parts.take(kept, axis=2)
         dense.substitute(self._lower, True, True, solved)
-        x[:, :, kept] = solved
-        return Wide(x)
+        x.parts[:, :, kept] = solved
+        return x
 
     def _solve_in_float64(self, rows: np.ndarray) -> np.ndarray:
-        from scipy.linalg import lapack
-
         with serial_blas(self.rank):
             return lapack.dpotrs(self._lower[0].T, rows.T)[0].T
 
     def whitener(self) -> np.ndarray:
         """The lower-triangular L^-1: its product with x[kept] has the squared length x' M^-1 x."""
-        from scipy.linalg import lapack
-
         if self._matrix is not None:
             with serial_blas(self.rank):
                 return lapack.dtrtri(self._lower[0].T)[0].T

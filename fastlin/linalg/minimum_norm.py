@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import linalg
 
 from fastlin.runtime import serial_blas
 
@@ -12,8 +13,6 @@ def shortest_solution(equations: np.ndarray, values: np.ndarray) -> np.ndarray:
 
     Sorted rows and pivoted columns keep Householder QR accurate however the unknowns are scaled.
     """
-    from scipy import linalg
-
     by_size = np.argsort(-np.abs(equations).max(axis=0), kind="stable")
     x = np.empty((len(values), equations.shape[1]), np.result_type(equations, values))
     with serial_blas(max(equations.shape)):

@@ -8,12 +8,16 @@ import numpy as np
 
 from fastlin.linalg.cholesky import RANK_TOLERANCE, Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.linalg.svd import singular_values
 from fastlin.moments import CHECKED, UNCHECKED, Moments
-from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
 # Unchecked float64 sums leave at most a digit or two of a column this nearly dependent.
 _UNCHECKED_TOLERANCE = 2e-7
+_NO_DIGIT = (
+    "The columns are so nearly collinear that solver='cholesky' would give no correct digit. "
+    "Use solver='auto'."
+)
 _NO_COLUMNS = np.zeros(0, np.int64)
 
 
@@ -57,18 +61,25 @@ class LeastSquaresFit:
         return root / (scale[1:m] * scale[0] ** 0.5)
 
     def singular_values(self) -> np.ndarray:
-        root = self.root()
-        values = np.zeros(min(self.moments.n_rows, root.shape[1]))
-        with serial_blas(len(root)):
-            values[: len(root)] = np.linalg.svd(root, compute_uv=False)[: len(values)]
+        values, found = (
+            np.zeros(min(self.moments.n_rows, self.coef.shape[1])),
+            singular_values(self.root()),
+        )
+        values[: len(found)] = found[: len(values)]
         return values
 
     def needs_exact_sums(self) -> bool:
         """Whether the coefficients are so small beside the residual that float64 sums blur them."""
-        if self.moments.rounding != CHECKED or not self.factor.rank:
-            return False
+        return (
+            self.moments.rounding == CHECKED and self.factor.rank > 0 and self.residual_exceeds(3e4)
+        )
+
+    def residual_exceeds(self, factor: float) -> bool:
+        """Whether the residual magnifies the sums' errors in the coefficients by this factor."""
         size = (self.scaled_coef.rounded**2 * self.factor.squares).sum(axis=1)
-        return bool((size * self.factor.pivots().min() < 1e-9 * self.scaled_rss).any())
+        return bool(
+            (size * self.factor.pivots().min(initial=1) * factor**2 < self.scaled_rss).any()
+        )
 
 
 def fit_least_squares(
@@ -101,10 +112,7 @@ def fit_least_squares(
         tolerance = _UNCHECKED_TOLERANCE
     factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, tolerance))
     if moments.rounding == UNCHECKED and np.isfinite(factor.floor[factor.dropped]).any():
-        raise np.linalg.LinAlgError(
-            "The columns are so nearly collinear that solver='cholesky' would give no correct "
-            "digit. Use solver='auto'."
-        )
+        raise np.linalg.LinAlgError(_NO_DIGIT)
     beta = factor.solve(s_xy)
     rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy)
 
@@ -112,8 +120,13 @@ def fit_least_squares(
     if anchor is not None:
         beta[:, anchor] = mean[m:].minus_dots(beta, mean[1:m]) / mean[1 + anchor]
         rank += 1
-    units = scale[1:m] / scale[m:, None]
-    coef = beta.rounded * units
+    with np.errstate(over="ignore", invalid="ignore"):
+        units = scale[1:m] / scale[m:, None]
+        coef = beta.rounded * units
+    if not np.isfinite(coef).all():
+        raise ValueError(
+            "A coefficient overflows float64. Scale the target down or the columns up."
+        )
     if rank < m - 1:
         combination = factor.dependencies()
         if anchor is not None:
@@ -125,9 +138,16 @@ def fit_least_squares(
         )
         beta[:, open_terms] = (coef / units)[:, open_terms]
     scaled_rss = np.maximum(rss.rounded, 0.0)
-    return LeastSquaresFit(
+    fit = LeastSquaresFit(
         coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor is not None
     )
+    if (
+        moments.rounding == UNCHECKED
+        and factor.pivots().min(initial=1) < 1e-4
+        and fit.residual_exceeds(1e11)
+    ):
+        raise np.linalg.LinAlgError(_NO_DIGIT)
+    return fit
 
 
 def _with_penalty_in_range(moments: Moments, alpha: float) -> Moments:

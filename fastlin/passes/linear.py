@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlin.block import Block, NotFinite, RowRule
 from fastlin.kernels import levels, scores
+from fastlin.kernels.panel import Reader
 from fastlin.layout import Layout
 
 
@@ -45,9 +46,14 @@ class LinearMap(RowRule):
         )
 
     def apply(self, block: Block, out: np.ndarray) -> None:
-        reader = block.feature_reader(self.n_outputs)
-        buffers = reader.panel(), reader.panel("scores", self.n_outputs)
-        if not scores.predict(reader.table, self.model(block), *buffers, out):
+        if self.n_outputs == 1:
+            reader = Reader(block.features, block.n_rows, block.rows, packer=scores.score_run)
+            finite = scores.predict_one(reader.table, self.model(block), out)
+        else:
+            reader = block.feature_reader(self.n_outputs)
+            buffers = reader.panel(), reader.panel("scores", self.n_outputs)
+            finite = scores.predict(reader.table, self.model(block), *buffers, out)
+        if not finite:
             raise NotFinite
 
     def __call__(self, block: Block) -> np.ndarray:

@@ -1,17 +1,17 @@
-"""The sweep behind every one-sweep model. Each block gets the cheapest tile that keeps its digits."""
+"""Summing cross-products: each block gets the cheapest tile that keeps its digits."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastlin.block import Block, NotFinite, Pass
 from fastlin.kernels import dense, gram, householder, survey
-from fastlin.kernels.cpu import LANES, STRIP
+from fastlin.kernels.cpu import STRIP
 from fastlin.kernels.levels import new_levels, pair_entries
-from fastlin.kernels.panel import round_up, scratch
+from fastlin.kernels.panel import round_up
 from fastlin.moments import CHECKED, EXACT, UNCHECKED, Moments
 from fastlin.wide import Wide
 
@@ -38,9 +38,14 @@ def require_solver(solver: str) -> None:
 
 @dataclass(frozen=True)
 class MomentsPass(Pass[Moments]):
-    """`solver` is one of SOLVERS, or "exact" for double-double throughout."""
+    """`solver` is one of SOLVERS, or "exact" for double-double throughout.
+
+    Float64 sums blur coefficients that are tiny beside the residual. That shows only in the final
+    fit, so rows that cannot be read again need `last_chance`, which guards against it at some cost.
+    """
 
     solver: str = "auto"
+    last_chance: bool = False
 
     def summarise(self, block: Block) -> Moments:
         task = _Task(block)
@@ -50,7 +55,9 @@ class MomentsPass(Pass[Moments]):
             return task.retrying(task.reflected)
         # With two categorical columns, a numeric one could be a sum of their effects unnoticed.
         worth_trying = self.solver == "auto" and len(block.codes) < 2 and task.is_tall
-        return (worth_trying and task.checked()) or task.retrying(task.exact, slack=64.0)
+        return (worth_trying and task.checked(self.last_chance)) or task.retrying(
+            task.exact, slack=64.0
+        )
 
     def merge(self, a: Moments, b: Moments) -> Moments:
         return a.merge(b)
@@ -81,7 +88,7 @@ class _Task:
         survey.survey(self.reader.table, every, slack, self.frame, self.panel)
 
     def _clear(self) -> None:
-        self.sums = np.zeros((2, self.width, round_up(self.n_leading, STRIP) + 1))
+        self.sums = gram.new_sums(self.width, self.n_leading)
         counts = [len(levels) for levels in self.block.levels]
         self.levels = new_levels(self.block.codes, counts, self.width)
 
@@ -110,10 +117,7 @@ class _Task:
 
     def exact(self) -> Moments:
         self._clear()
-        size = (self.width + STRIP + LANES) * self.reader.stride
-        count = 4 if self.reader.weighted else 2
-        panels = scratch("exact", count * size)[: count * size].reshape(count, size)
-        norms, table = np.ones((2, self.width + STRIP)), self.reader.table
+        (panels, norms), table = gram.exact_scratch(self.reader), self.reader.table
         for rows in self._slices(0, self.block.n_rows):
             gram.add_exact(
                 table, *rows, self.frame, self.n_leading, panels, norms, self.sums, self.levels
@@ -126,11 +130,11 @@ class _Task:
         return self._finish(UNCHECKED)
 
     def _add_rounded(self, start: int, stop: int, correction: np.ndarray = _NO_CORRECTION) -> None:
-        table, state = self.reader.table, (self.panel, self.sums, self.levels)
+        table, frame, m = self.reader.table, self.frame, self.n_leading
         for rows in self._slices(start, stop):
-            gram.add_rounded(table, *rows, self.frame, self.n_leading, correction, *state)
+            gram.add_rounded(table, *rows, frame, m, correction, self.panel, self.sums, self.levels)
 
-    def checked(self) -> Moments | None:
+    def checked(self, last_chance: bool) -> Moments | None:
         """Float64 sums, or None if the block is too ill conditioned for them.
 
         A look at the first rows usually avoids doing the block twice. Where only the targets are
@@ -142,24 +146,31 @@ class _Task:
         self._survey(slack=1.0)
         self._clear()
         self._add_rounded(0, look)
-        n_sound, lower = self._judge(_MARGIN / 4)
+        n_sound, _, rest = self._judge(_MARGIN / 4)
         if n_sound < m:
             # Sorted or sparse columns can be collinear in the first rows alone.
             look, start = min(max(n_rows // 8, look), n_rows), look
             self._add_rounded(start, look)
-            n_sound, lower = self._judge(_MARGIN / 4)
+            n_sound, _, rest = self._judge(_MARGIN / 4)
             if n_sound < m:
                 return None
         slopes = None
-        close = lower[m : self.width, -1] < 4 * _MARGIN * self.sums[0, m:, -1]
+        close = rest[m:] < 4 * _MARGIN * self.sums[0, m:, -1]
         if n_sound < self.width or close.any():
             slopes, look = self._first_fit(), 0
             if slopes is None:
                 return None
             self._clear()
         self._add_rounded(look, n_rows, _NO_CORRECTION if slopes is None else -slopes)
-        if self._judge(_MARGIN)[0] < self.width or (slopes is not None and self._too_close(slopes)):
+        n_sound, lower, _ = self._judge(_MARGIN)
+        if n_sound < self.width or (slopes is not None and self._too_close(slopes)):
             return None
+        if last_chance and slopes is None:
+            explained, by_chance = (lower[m:, 1:] ** 2).sum(axis=1), (4 * m + 30) / n_rows
+            if (explained < by_chance * self.sums[0, m:, -1]).any():
+                if self.block.codes:
+                    return None
+                self._redo_targets_exactly()
         moments = self._finish(CHECKED)
         if self.verdict != dense.SOUND and (
             self.verdict != dense.MAYBE_EMPTY or self._frame_changes(1.0)
@@ -167,23 +178,40 @@ class _Task:
             return None
         return moments if slopes is None else _add_back(moments, slopes)
 
-    def _judge(self, margin: float) -> tuple[int, np.ndarray]:
-        lower = np.zeros((self.width + STRIP, self.n_leading + LANES + 1))
-        dots = np.empty(self.width + LANES + STRIP)
-        return dense.judge(self.sums, self.n_leading, self.levels[1], margin, lower, dots), lower
+    def _redo_targets_exactly(self) -> None:
+        """Exact products with [1, Y] make the coefficients' error independent of the residual."""
+        block, m, k = self.block, self.n_leading, self.width - self.n_leading
+        low = tuple((column + k, parts) for column, parts in block.low)
+        swapped = _Task(replace(block, features=block.targets, targets=block.features, low=low))
+        swapped.frame[:] = self.frame[:, np.r_[0, m : self.width, 1:m]]
+        exact = swapped.exact().gram.parts
+        self.sums[:, 0, 0], self.sums[:, 1:m, 0] = exact[:, 0, 0], exact[:, 1 + k :, 0]
+        self.sums[:, m:, 0] = exact[:, 1 : 1 + k, 0]
+        self.sums[:, m:, 1:m] = exact[:, 1 + k :, 1 : 1 + k].swapaxes(1, 2)
+
+    def _judge(self, margin: float) -> tuple[int, np.ndarray, np.ndarray]:
+        """How many leading columns stay above the margin, L below its diagonal, and pivots^2."""
+        m, sums, groups = self.n_leading, self.sums[0], self.levels[1]
+        squares = rest = _diagonal(sums, m)
+        if len(groups):
+            sums = sums.copy()
+            dense.remove_group_means(groups, m, sums)
+            rest = _diagonal(sums, m)
+            rest[0] = squares[0]
+        # An empty column has no error, and one that overflowed is left for `finish` to report.
+        rest = np.where(squares == 0, 1.0, rest - margin * np.minimum(squares, 1e300))
+        lower, strip = np.zeros((self.width + 8, m + 8)), np.empty((self.width + 8, STRIP))
+        return dense.judge(sums, m, rest, lower, strip), lower[: self.width, :m], rest
 
     def _first_fit(self) -> np.ndarray | None:
         """Coefficients of [1, X] for each target from the rows so far, unless they fit too well."""
         m = self.n_leading
-        lower = self._judge(0.0)[1]
-        if self.block.codes or not np.isfinite(lower).all():
+        n_sound, lower, rest = self._judge(0.0)
+        if self.block.codes or n_sound < self.width:
             return None
-        factor = Wide.of(lower[:m, :m] + np.diag(np.sqrt(lower[:m, -1])))
-        slopes = Wide.of(lower[m : self.width, :m])
+        factor, slopes = Wide.of(lower[:m] + np.diag(np.sqrt(rest[:m]))), Wide.of(lower[m:])
         dense.substitute(factor.parts, False, True, slopes.parts)
-        return (
-            None if self._too_close(slopes.rounded, lower[m : self.width, -1]) else slopes.rounded
-        )
+        return None if self._too_close(slopes.rounded, rest[m:]) else slopes.rounded
 
     def _too_close(self, slopes: np.ndarray, residuals: np.ndarray | None = None) -> bool:
         sums, m = self.sums[0], self.n_leading
@@ -225,6 +253,10 @@ class _Task:
                 pairs[later, earlier] = Wide(table.T.reshape(2, len(own), len(others))) + 0.0
         level_sums = Wide(sums.swapaxes(0, 1)[:, :, : self.width]) + 0.0  # adding normalises pairs
         return Moments(block.n_rows, *common, block.levels, level_sums, pairs)
+
+
+def _diagonal(sums: np.ndarray, n_leading: int) -> np.ndarray:
+    return np.concatenate([sums.diagonal()[:n_leading], sums[n_leading:, -1]])
 
 
 def _add_back(moments: Moments, slopes: np.ndarray) -> Moments:

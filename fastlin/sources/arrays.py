@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_plain
+from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_missing, is_plain
 from fastlin.sources.base import Source
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "geopandas")
@@ -57,21 +58,35 @@ def _numbers(values: np.ndarray) -> np.ndarray:
 
 def _feature_parts(values: np.ndarray) -> list[Part]:
     """Numbers, except for columns of text in an array of objects or strings."""
-    try:
+    with contextlib.suppress(ValueError, TypeError):
         return [_numbers(values)]
-    except ValueError:
-        if values.ndim == 2:
-            return [part for column in values.T for part in _feature_parts(column)]
-    known = np.array(
-        [
-            isinstance(value, str) or (value is not None and value == value)
-            for value in values.tolist()
-        ]
+    return [_object_column(column, f"x{j}") for j, column in enumerate(values.T)]
+
+
+def _object_column(values: np.ndarray, name: str) -> Part:
+    cells = np.ma.filled(values.astype(object), None).tolist()
+    for cell in cells:
+        if not (isinstance(cell, str) or is_missing(cell)):
+            float(cell)  # its TypeError names what cannot be a feature
+    position: dict[Any, int] = {}
+    codes = np.array(
+        [-1 if is_missing(c) else position.setdefault(c, len(position)) for c in cells]
     )
-    levels, inverse = np.unique(np.asarray(values)[known].astype(str), return_inverse=True)
-    codes = np.full(len(values), -1, np.int32)
-    codes[known] = inverse
-    return [Coded(codes, levels)]
+    levels = list(position)
+    numbers, words = np.full(len(levels) + 1, np.nan), []
+    for k, level in enumerate(levels):
+        try:
+            numbers[k] = float(level)
+        except ValueError:
+            words.append(level)
+    if not words:
+        return numbers[codes]
+    if 2 * len(words) <= len(levels) or not all(isinstance(level, str) for level in levels):
+        raise ValueError(
+            f"Column {name!r} holds numbers and also the text {words[0]!r}. Mend the value or "
+            "make it NaN; for categories, pass a frame with a categorical column."
+        )
+    return Coded(codes, np.array(levels))
 
 
 def _labels(values: np.ndarray) -> np.ndarray:
@@ -86,19 +101,28 @@ def _labels(values: np.ndarray) -> np.ndarray:
 
 def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
     """y, weights or groups, whole. `labels` keeps values as they are rather than as numbers."""
-    if is_tabular(data) and hasattr(data, "__len__"):
+    if is_tabular(data):
         from fastlin.sources.columns import series_part
 
-        if not is_frame(data):
-            return (
-                series_part(data, labels)
-                if _is_series(data)
-                else column_or_matrix(np.asarray(data), name, labels)
-            )
+        if _is_series(data):
+            return series_part(data, labels)
+        if is_frame(data) and not labels:
+            columns = [
+                series_part(data[name], False)
+                for name in getattr(data, "column_names", data.columns)
+            ]
+            if columns and all(isinstance(column, np.ndarray) for column in columns):
+                return np.array(columns).T
     if labels and isinstance(data, list | tuple) and any(isinstance(item, str) for item in data):
         text = all(isinstance(item, str) for item in data)
         data = np.array(data, dtype=str if text else object)  # or NaN would become "nan"
     return as_array(data, name)
+
+
+def _column_names(data: Any) -> tuple[str, ...] | None:
+    if not is_frame(data):
+        return None
+    return tuple(map(str, data.column_names if hasattr(data, "column_names") else data.columns))
 
 
 def _is_series(data: Any) -> bool:
@@ -118,8 +142,9 @@ class ArraySource(Source):
         self.X = as_array(X, "X")
         if self.X.ndim != 2:
             raise ValueError(
-                f"X must have rows and columns, but its shape is {self.X.shape}. Reshape your data: "
-                "X.reshape(-1, 1) for a single feature, or X.reshape(1, -1) for a single row."
+                f"X must have rows and columns, but its shape is {self.X.shape}. Reshape your "
+                "data: X.reshape(-1, 1) for a single feature, or X.reshape(1, -1) for a single "
+                "row."
             )
         self.n_rows = len(self.X)
 
@@ -131,13 +156,14 @@ class ArraySource(Source):
         labels = request.target == "labels"
         if request.target:
             target, weights = self._target(labels), self._weights()
-        start = 0
+        start, names = 0, _column_names(self.y) if request.target else None
         for chunk in self._features(request):
             rows = slice(start, start := start + chunk.n_rows)
             if isinstance(target, np.ndarray):
                 chunk.target = _labels(target[rows]) if labels else _converted(target[rows], "y")
             elif target is not None:
                 chunk.target = target[rows]
+            chunk.target_names = names
             if weights is not None:
                 chunk.weights = _converted(weights[rows], "sample_weight")
             yield chunk

@@ -26,7 +26,11 @@ class StreamSource(Source):
             )
         self._used = True
         for number, item in enumerate(self._supply() if callable(self._supply) else self._supply):
-            arrays = item if isinstance(item, tuple) else (item,)
+            arrays = (
+                item
+                if isinstance(item, tuple) or (request.target and isinstance(item, list))
+                else (item,)
+            )
             if not (2 if request.target else 1) <= len(arrays) <= 3:
                 raise ValueError(
                     f"Chunk {number} is not a tuple (X, y) or (X, y, w). Yield one of those."

@@ -1,0 +1,46 @@
+"""Small, ordinary least-squares problems, where planning tasks would cost more than the sums."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastlin.chunk import is_plain
+from fastlin.kernels import dense, gram
+from fastlin.kernels.levels import NO_LEVELS
+from fastlin.kernels.panel import Reader
+from fastlin.linalg.svd import singular_values
+
+_MOST_PRODUCTS = 1 << 20
+_MOST_COLUMNS = 32
+
+
+def solve_small(
+    a: np.ndarray, b: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int, np.ndarray] | None:
+    """Coefficients, residual sums, rank and singular values, from unshifted double-double sums.
+
+    None leaves the problem to the general method: it is large, or needs scaling, centring, a
+    decision on its rank or an error message.
+    """
+    (n, p), k = a.shape, b.shape[1]
+    if p + k > _MOST_COLUMNS or n * (p + k) ** 2 > _MOST_PRODUCTS:
+        return None
+    if not (type(a) is type(b) is np.ndarray and is_plain(a) and is_plain(b)):
+        return None
+    reader = Reader([a, b], n)
+    sums = gram.new_sums(reader.width, 1 + p)
+    gram.add_exact(
+        reader.table,
+        0,
+        n,
+        gram.identity_frame(reader.width),
+        1 + p,
+        *gram.exact_scratch(reader),
+        sums,
+        NO_LEVELS,
+    )
+    lower, x, rss = np.zeros((2, p, p)), np.empty((2, k, p)), np.empty(k)
+    scratch = np.empty((2, p, p)), np.empty(p), np.empty(p, np.int64), np.empty((2, p))
+    if not dense.solve_if_ordinary(sums, *scratch, lower, x, rss):
+        return None
+    return x[1], rss, p, singular_values(lower[0].T)
