@@ -5,6 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastlin.errors import RankWarning as RankWarning
+    from fastlin.errors import SeparationWarning as SeparationWarning
+    from fastlin.estimators.discriminant import (
+        LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
+    )
+    from fastlin.estimators.discriminant import (
+        QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
+    )
+    from fastlin.estimators.logistic import LogisticRegression as LogisticRegression
+    from fastlin.estimators.perceptron import Perceptron as Perceptron
     from fastlin.estimators.regression import LinearRegression as LinearRegression
     from fastlin.estimators.regression import Ridge as Ridge
     from fastlin.least_squares import lstsq as lstsq
@@ -14,7 +23,12 @@ if TYPE_CHECKING:
 # Names load on first use, so that lstsq imports neither scikit-learn nor a file reader.
 _HOMES = {
     "LinearRegression": "estimators.regression",
+    "LinearDiscriminantAnalysis": "estimators.discriminant",
+    "LogisticRegression": "estimators.logistic",
+    "Perceptron": "estimators.perceptron",
+    "QuadraticDiscriminantAnalysis": "estimators.discriminant",
     "RankWarning": "errors",
+    "SeparationWarning": "errors",
     "Ridge": "estimators.regression",
     "chunks": "sources.stream",
     "lstsq": "least_squares",

@@ -15,6 +15,10 @@ State = TypeVar("State")
 LevelSet = tuple[Hashable, ...]
 
 
+def union(a: LevelSet, b: LevelSet) -> LevelSet:
+    return a if a == b else tuple(dict.fromkeys(a + b))
+
+
 class NotFinite(Exception):
     """A kernel met NaN or infinity. The sweep, which knows the user's names, finds where."""
 
@@ -38,6 +42,20 @@ class Block:
 
     def select(self, rows: np.ndarray) -> Block:
         return replace(self, n_rows=len(rows), rows=rows)
+
+    def part(self, rows: slice) -> Block:
+        """Some consecutive rows of a block in which all rows exist."""
+        return replace(
+            self,
+            n_rows=rows.stop - rows.start,
+            features=[array[rows] for array in self.features],
+            weights=None if self.weights is None else self.weights[rows],
+            codes=tuple(codes[rows] for codes in self.codes),
+            labels=None if self.labels is None else self.labels[rows],
+        )
+
+    def existing(self, values: np.ndarray) -> np.ndarray:
+        return values if self.rows is None else values[self.rows]
 
     def existing_rows(self) -> np.ndarray:
         return np.arange(self.n_rows) if self.rows is None else self.rows
@@ -87,10 +105,17 @@ class RowRule:
         raise NotImplementedError
 
     def cycles_per_row(self, width: int) -> float:
-        return width * (2 + self.n_outputs / 8) + 4 * self.n_outputs
+        raise NotImplementedError
 
 
 class Rows(Protocol):
     """What a model needs of its data."""
 
+    @property
+    def in_memory(self) -> bool: ...
+
     def reduce(self, task: Pass[State]) -> State | None: ...
+
+    def holding(self, block: Block) -> Rows:
+        """Other rows, such as a sample, to be swept by the same threads."""
+        ...

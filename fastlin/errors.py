@@ -3,3 +3,7 @@
 
 class RankWarning(UserWarning):
     """Some columns are collinear, so the data do not determine their coefficients."""
+
+
+class SeparationWarning(UserWarning):
+    """Some columns separate the classes, so the likelihood has no maximum."""

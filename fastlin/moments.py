@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from fastlin.block import LevelSet
+from fastlin.block import LevelSet, union
 from fastlin.kernels import dense
 from fastlin.layout import Layout
 from fastlin.wide import Wide
@@ -71,8 +71,7 @@ class Moments:
                 "Give the same targets throughout."
             )
         if a.levels != b.levels:
-            both = zip(a.levels, b.levels, strict=True)
-            levels = tuple(tuple(dict.fromkeys(own + others)) for own, others in both)
+            levels = tuple(map(union, a.levels, b.levels))
             a, b = a.with_levels(levels), b.with_levels(levels)
         if (a.scale != b.scale).any():
             scale = np.minimum(a._scale_or(b.scale), b._scale_or(a.scale))

@@ -72,7 +72,21 @@ def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None
         raise failures[min(failures)]
 
 
-class MergeTree(Generic[State]):
+def reduce_tasks(
+    task: Callable[[int], State],
+    merge: Callable[[State, State], State],
+    n_tasks: int,
+    n_threads: int,
+) -> State | None:
+    """The merged results of task(0) ... task(n_tasks - 1)."""
+    if n_tasks == 1:
+        return task(0)
+    tree = _MergeTree(merge, n_tasks)
+    run_tasks(lambda index: tree.add(index, task(index)), n_tasks, n_threads)
+    return tree.result
+
+
+class _MergeTree(Generic[State]):
     """Merges numbered states in a fixed binary tree, on whichever thread completes a pair.
 
     The result so depends on neither the number of threads nor their timing.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,11 +12,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastlin.block import Block, NotFinite, Pass, RowRule
+from fastlin.block import Block, LevelSet, NotFinite, Pass, RowRule
 from fastlin.chunk import Chunk, Coded, Missing, Request
-from fastlin.features.design import Design
+from fastlin.features.design import Design, width_of
 from fastlin.features.encoder import Encoder, Encoding
-from fastlin.runtime import MergeTree, memory_bytes, merge_optional, progress_bar, run_tasks
+from fastlin.runtime import memory_bytes, merge_optional, progress_bar, reduce_tasks, run_tasks
 from fastlin.sources.base import Source
 
 State = TypeVar("State")
@@ -25,6 +26,7 @@ _LONGEST_TASK = 100_000_000
 _MOST_ROWS = 1 << 18  # bounds a task's temporaries
 _MOST_EXPANDED_VALUES = 1 << 19  # of basis functions
 _SAMPLE_ROWS = 2048
+_KEPT_BYTES = 32 << 20
 _NO_TARGET = np.zeros(0)
 
 
@@ -41,62 +43,84 @@ class Tally(Generic[State]):
         return Tally(state, self.n_read + other.n_read, self.n_dropped + other.n_dropped)
 
 
-def cut(encoder: Encoder, cycles_per_row: float, min_rows: int = 0) -> list[slice]:
+def cut(n_rows: int, cycles_per_row: float, min_rows: int = 0, n_expanded: int = 0) -> list[slice]:
     """A chunk's tasks. They depend on the data alone, so results are the same for any n_jobs.
 
     Their number grows as the root of the work, which keeps both overhead and imbalance small, and
     is a power of two, which shares out evenly.
     """
-    n_rows, design = encoder.chunk.n_rows, encoder.design
     work = n_rows * cycles_per_row
     wanted = max(math.sqrt(work / _SMALLEST_TASK), work / _LONGEST_TASK, n_rows / _MOST_ROWS, 1)
     count = 1 << round(math.log2(min(wanted, max(n_rows / max(min_rows, 1), 1))))
-    if expanded := design.n_expanded:
-        count = max(count, -(-n_rows * expanded // _MOST_EXPANDED_VALUES))
-    step = -(-n_rows // count)
+    step = -(-n_rows // max(count, -(-n_rows * n_expanded // _MOST_EXPANDED_VALUES)))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step or 1)]
 
 
-def summarise_chunk(
-    encoding: Encoding,
-    missing: Missing,
-    task: Pass[State],
-    n_threads: int,
-    chunk: Chunk,
-    offset: int,
-    advance: Callable[[int], Any] | None = None,
-) -> Tally[State]:
-    if not chunk.n_rows:
-        return Tally(None)
-    encoder = Encoder(encoding, chunk, missing, offset)
-    width = encoding.design.n_numeric + 2
+class Tasks:
+    """One chunk, cut into blocks. With `keep`, each block is encoded once for many sweeps."""
 
-    def sample() -> Block:
+    def __init__(self, encoder: Encoder, task: Pass[Any], keep: bool = False) -> None:
+        self.encoder, self._kept = encoder, dict[int, tuple[Block, int]]() if keep else None
+        n_rows, design = encoder.chunk.n_rows, encoder.design
+        self.width = width = design.n_numeric + 2
+        cycles = task.cycles_per_row(width) + 20 * len(design.categoricals)
+        self.slices = cut(n_rows, cycles, 16 * width, design.n_expanded)
+        if len(self.slices) > 1 and (design.categoricals or encoder.encoding.target == "labels"):
+            min_rows = max(16 * width, task.min_rows(self._sample))
+            self.slices = cut(n_rows, cycles, min_rows, design.n_expanded)
+
+    def _sample(self) -> Block:
         with contextlib.suppress(ValueError):  # the tasks will report the first fault
-            return encoder.block(slice(0, None, -(-chunk.n_rows // _SAMPLE_ROWS)))[0]
+            return self.encoder.block(
+                slice(0, None, -(-self.encoder.chunk.n_rows // _SAMPLE_ROWS))
+            )[0]
         return Block(0, [])
 
-    cycles = task.cycles_per_row(width) + 20 * len(encoding.design.categoricals)
-    slices = cut(encoder, cycles, 16 * width)
-    if len(slices) > 1 and (encoding.design.categoricals or encoding.target == "labels"):
-        slices = cut(encoder, cycles, max(16 * width, task.min_rows(sample)))
-    tree: MergeTree[Tally[State]] = MergeTree(lambda a, b: a.merge(b, task), len(slices))
-
-    def run(index: int) -> None:
-        rows = slices[index]
-        block, n_dropped = encoder.block(rows)
+    def visit(self, index: int, action: Callable[[Block], State]) -> Tally[State]:
+        rows = self.slices[index]
+        block, n_dropped = (self._kept or {}).get(index) or self.encoder.block(rows)
+        if self._kept is not None:
+            self._kept[index] = block, n_dropped
         try:
-            state = task.summarise(block) if block.n_rows else task.without_rows(block)
+            return Tally(action(block), rows.stop - rows.start, n_dropped)
         except NotFinite:
-            encoder.explain(rows)
-        tree.add(index, Tally(state, rows.stop - rows.start, n_dropped))
-        if advance:
-            advance(rows.stop - rows.start)
+            self.encoder.explain(rows)
 
-    # Each thread holds several double-double matrices of this width.
-    run_tasks(run, len(slices), max(min(n_threads, memory_bytes() // (256 * width**2)), 1))
-    assert tree.result is not None
-    return tree.result
+    def reduce(
+        self, task: Pass[State], n_threads: int, advance: Callable[[int], Any] | None = None
+    ) -> Tally[State]:
+        def summarise(index: int) -> Tally[Any]:
+            tally = self.visit(
+                index, lambda b: task.summarise(b) if b.n_rows else task.without_rows(b)
+            )
+            if advance:
+                advance(tally.n_read)
+            return tally
+
+        # Each thread holds several double-double matrices of this width.
+        n_threads = min(n_threads, memory_bytes() // (256 * self.width**2))
+        merged = reduce_tasks(summarise, lambda a, b: a.merge(b, task), len(self.slices), n_threads)
+        return merged or Tally(None)
+
+
+class HeldRows:
+    """One block in memory, such as a sample, to sweep as if it were a source."""
+
+    in_memory = True
+
+    def __init__(self, block: Block, n_threads: int) -> None:
+        self.block, self.n_threads = block, n_threads
+
+    def reduce(self, task: Pass[State]) -> State | None:
+        block = self.block
+        width = 2 + sum(map(width_of, block.features))
+        slices = cut(block.n_rows, task.cycles_per_row(width), 16 * width)
+        return reduce_tasks(
+            lambda k: task.summarise(block.part(slices[k])), task.merge, len(slices), self.n_threads
+        )
+
+    def holding(self, block: Block) -> HeldRows:
+        return HeldRows(block, self.n_threads)
 
 
 class Sweep:
@@ -115,6 +139,9 @@ class Sweep:
         self.request = request or encoding.design.request(encoding.target)
         self.n_dropped = 0
         self._n_read: int | None = None
+        self._n_chunks = 0
+        self._keeps = False
+        self._kept: list[Tasks] | None = None
         self._opened: Iterator[Chunk] | None = None
         self.target = _NO_TARGET  # none of y's rows, to show its shape and dtype
 
@@ -141,8 +168,9 @@ class Sweep:
     def _chunks(self) -> Iterator[tuple[Chunk, int]]:
         """Each chunk, and the number of rows before it."""
         chunks, self._opened = self._opened or self.source.chunks(self.request), None
-        n_read = 0
+        n_read = self._n_chunks = 0
         for chunk in chunks:
+            self._n_chunks += 1
             if chunk.n_rows and chunk.target is not None and not n_read:
                 y = chunk.target.levels if isinstance(chunk.target, Coded) else chunk.target
                 self.target = y[:0].copy()
@@ -177,25 +205,59 @@ class Sweep:
             return contextlib.nullcontext()
         return progress_bar(lambda: self._n_read or self.source.count_rows(), self.encoding.model)
 
+    @property
+    def in_memory(self) -> bool:
+        return self.source.in_memory
+
+    def holding(self, block: Block) -> HeldRows:
+        return HeldRows(block, self.n_threads)
+
+    def settled(self, design: Design, classes: LevelSet | None = None) -> Sweep:
+        """The same rows once their levels and classes are known, ready for many sweeps."""
+        sweep = copy.copy(self)
+        sweep.encoding = replace(self.encoding, design=design, classes=classes)
+        # Encoded blocks are worth keeping if they are small, or little more than views.
+        small = (self._n_read or 0) * (
+            8 * (design.n_columns + design.n_expanded) + 16
+        ) < _KEPT_BYTES
+        views = self._n_chunks == 1 and design.is_plain
+        sweep._keeps, sweep._kept = self.in_memory and (small or views), None
+        return sweep
+
+    def _tasks(self, task: Pass[Any]) -> Iterator[Tasks]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept = []
+        for chunk, offset in self._chunks():
+            if chunk.n_rows:
+                tasks = Tasks(
+                    Encoder(self.encoding, chunk, self.source.missing, offset), task, self._keeps
+                )
+                kept += [tasks] * self._keeps
+                yield tasks
+        self._kept = kept if self._keeps else None
+
     def reduce(self, task: Pass[State]) -> State | None:
         """The pass's state for all the rows, or None if no row is used."""
         total: Tally[State] = Tally(None)
         with self._progress() as advance:
-            for chunk, offset in self._chunks():
-                total = total.merge(
-                    summarise_chunk(
-                        self.encoding,
-                        self.source.missing,
-                        task,
-                        self.n_threads,
-                        chunk,
-                        offset,
-                        advance,
-                    ),
-                    task,
-                )
+            for tasks in self._tasks(task):
+                total = total.merge(tasks.reduce(task, self.n_threads, advance), task)
         self.n_dropped = total.n_dropped
         return total.state
+
+    def fold(self, visit: Callable[[Block], None]) -> None:
+        """Visit, in order and on this thread, each block that has rows."""
+        n_dropped = 0
+        with self._progress() as advance:
+            for tasks in self._tasks(Pass()):
+                for index in range(len(tasks.slices)):
+                    tally = tasks.visit(index, lambda block: visit(block) if block.n_rows else None)
+                    n_dropped += tally.n_dropped
+                    if advance:
+                        advance(tally.n_read)
+        self.n_dropped = n_dropped
 
     def map(self, rule: RowRule) -> Iterator[np.ndarray]:
         """The rule's output for each chunk. Rows that were dropped keep their place."""
@@ -211,7 +273,8 @@ def map_chunk(
 ) -> np.ndarray:
     out: np.ndarray = np.empty((chunk.n_rows, rule.n_outputs), rule.dtype)
     encoder = Encoder(encoding, chunk, missing)
-    slices = cut(encoder, rule.cycles_per_row(encoding.design.n_numeric + 1))
+    design = encoding.design
+    slices = cut(chunk.n_rows, rule.cycles_per_row(design.n_numeric + 1), 0, design.n_expanded)
 
     def run(index: int) -> None:
         rows = slices[index]

@@ -17,7 +17,7 @@ from fastlin.block import RowRule
 from fastlin.chunk import Request
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
-from fastlin.passes.linear import LinearMap
+from fastlin.passes.linear import LinearMap, Scores
 from fastlin.runtime import thread_count
 from fastlin.sources.arrays import ArraySource
 from fastlin.sources.base import Source
@@ -31,7 +31,7 @@ class Solution:
     """What a fit shows to its user."""
 
     design: Design  # with its levels settled
-    rule: RowRule  # the scores of a row
+    rule: Scores  # the scores of a row
     attributes: dict[str, Any]  # such as "coef_"
 
 

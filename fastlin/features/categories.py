@@ -103,10 +103,19 @@ def encode(column: Part) -> tuple[np.ndarray, LevelSet]:
         return _factorise(column)
     if len(column.levels) <= min(len(column) // 4, MAX_LEVELS):  # else drop the unused ones
         return column.codes.astype(np.int32), tuple(column.levels.tolist())
-    codes, used = _factorise(column.codes)
-    present = np.array(used, dtype=np.int64) >= 0
-    levels = tuple(column.levels[np.array(used, dtype=np.int64)[present]].tolist())
-    return np.where(present, present.cumsum() - 1, MISSING).astype(np.int32)[codes], levels
+    return used_levels(column.codes, column.levels)
+
+
+def used_levels(codes: np.ndarray, levels: LevelSet | np.ndarray) -> tuple[np.ndarray, LevelSet]:
+    """The same column, coded with only the levels that some row has."""
+    codes, used = _factorise(codes)
+    old = np.array(used, dtype=np.int64)
+    kept = old[old >= 0]
+    if len(kept) < len(old):
+        codes = np.where(old >= 0, (old >= 0).cumsum() - 1, MISSING).astype(np.int32)[codes]
+    return codes, tuple(
+        levels[kept].tolist() if isinstance(levels, np.ndarray) else (levels[k] for k in kept)
+    )
 
 
 def _factorise(values: np.ndarray) -> tuple[np.ndarray, LevelSet]:

@@ -19,6 +19,7 @@ from fastlin.features.categories import (
     listing,
     look_up,
     recode,
+    used_levels,
 )
 from fastlin.features.design import Design, width_of
 from fastlin.kernels.panel import Reader
@@ -91,7 +92,7 @@ class Encoder:
             block.rows = np.flatnonzero(~left_out)
             block.n_rows = len(block.rows)
         if block.labels is not None:
-            self._check_labels(block, rows)
+            self._check_labels(block, absent, rows)
         self._add_features(block, rows)
         return block, 0 if absent is None else int(np.count_nonzero(absent))
 
@@ -167,10 +168,13 @@ class Encoder:
         design.require_room(block.levels)
         return absent
 
-    def _check_labels(self, block: Block, rows: slice) -> None:
+    def _check_labels(self, block: Block, absent: np.ndarray | None, rows: slice) -> None:
         assert block.labels is not None
         known = self.encoding.classes
         if known is None:
+            if absent is not None or isinstance(self.target, Coded):  # keep only classes with rows
+                labels = block.labels if absent is None else np.where(absent, MISSING, block.labels)
+                block.labels, block.classes = used_levels(labels, block.classes)
             require_classes(block.classes)
         elif block.classes != known:
             own, block.labels = block.labels, recode(block.labels, look_up(block.classes, known))

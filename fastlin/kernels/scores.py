@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlin.kernels.cpu import LANES
-from fastlin.kernels.jit import kernel
+from fastlin.kernels.cpu import LANES, MAX_HEIGHT
+from fastlin.kernels.jit import kernel, routine
 from fastlin.kernels.levels import FIELDS, FIRST_LEVEL, codes_of
+from fastlin.kernels.links import LABEL, SCORES, apply_link
 from fastlin.kernels.panel import (
     COUNT,
     FILLED,
@@ -18,7 +19,6 @@ from fastlin.kernels.panel import (
     Walk,
     lane_numbers,
     locate,
-    new_column,
     new_place,
     pack,
     plan_prefetch,
@@ -35,6 +35,7 @@ from fastlin.kernels.simd import (
     multiply_add,
     select,
     splat,
+    stack,
     when,
     zeros,
 )
@@ -121,38 +122,70 @@ def _add_score(
             score[r] = multiply_add(values - offset, weight, score.load(r))
 
 
+@routine
+def deliver(
+    scores: Pointer, n_scores: int, link: int, bias: Pointer, place: Pointer, out: Pointer
+) -> bool:
+    """Write what the link makes of the scores to `out`. False if a score is not finite.
+
+    The column before `scores` must be spare: one score is the log-odds of the second of two classes.
+    """
+    if not all_finite(scores, n_scores, place):
+        return False
+    if n_scores == 1 and link != SCORES:
+        scores, n_scores = at(scores, -place[STRIDE]), 2
+        for r in range(place[FILLED]):
+            scores[r] = 0.0
+    apply_link(scores, n_scores, link, bias, place)
+    n_outputs = 1 if link == LABEL else n_scores
+    unpack(scores, n_outputs, place, out, (n_outputs, 1))
+    return True
+
+
 @kernel
-def predict_one(table: np.ndarray, model: Model, out: np.ndarray) -> bool:
-    """`predict` for a single output, from a table whose packer is `score_run`."""
+def predict_one(
+    table: np.ndarray, model: Model, link: int, bias: np.ndarray, out: np.ndarray
+) -> bool:
+    """`predict` for a single score, from a table whose packer is `score_run`."""
     frame, coef, levels, effects = model
-    place, score = new_place(table), new_column()
-    place[STRIDE] = 0  # every run adds to the same column
+    place, stride = new_place(table), MAX_HEIGHT
+    score = at(_new_columns(), stride)
     for top in range(0, table[N_ROWS], table[HEIGHT]):
         height = locate(table, top, table[N_ROWS], 1, place, score)
         plan_prefetch(table, top + height, 0, place)
         for r in range(height):
             score[r] = coef[0, 0]
+        place[STRIDE] = 0  # every run adds to the same column
         pack(table, place, coef, at(frame, frame.shape[1]), score, score)
+        place[STRIDE] = stride
         add_effects(levels, effects, place, score)
-        if not all_finite(score, 1, place):
+        if not deliver(score, len(coef), link, at(bias, 0), place, at(out, 0)):
             return False
-        unpack(score, 1, place, out, (1, 1))
     return True
+
+
+@inlined
+def _new_columns() -> Pointer:
+    return stack(2 * MAX_HEIGHT)
 
 
 @kernel
 def predict(
-    table: np.ndarray, model: Model, panel: np.ndarray, scores: np.ndarray, out: np.ndarray
+    table: np.ndarray,
+    model: Model,
+    link: int,
+    bias: np.ndarray,
+    panel: np.ndarray,
+    work: np.ndarray,
+    out: np.ndarray,
 ) -> bool:
-    """out[row] = the row's scores. False if one is not finite."""
     frame, coef, levels, effects = model
-    place, (n_outputs, width) = new_place(table), coef.shape
-    turns = combine_turns(width, n_outputs, table[HEIGHT])
+    place, (n_scores, width) = new_place(table), coef.shape
+    scores, turns = at(work, place[STRIDE]), combine_turns(width, n_scores, table[HEIGHT])
     for top in range(0, table[N_ROWS], table[HEIGHT]):
         pack_rows(table, top, frame, turns, place, panel)
-        combine(at(panel, 0), width, at(coef, 0), width, at(scores, 0), n_outputs, place, 0)
+        combine(at(panel, 0), width, at(coef, 0), width, scores, n_scores, place, 0)
         add_effects(levels, effects, place, scores)
-        if not all_finite(scores, n_outputs, place):
+        if not deliver(scores, n_scores, link, at(bias, 0), place, at(out, 0)):
             return False
-        unpack(scores, n_outputs, place, out, (out.shape[1], 1))
     return True

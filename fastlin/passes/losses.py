@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlin.block import Block, Pass
+from fastlin.block import Block, LevelSet, Pass
+from fastlin.features.categories import look_up, recode
 from fastlin.moments import Moments
-from fastlin.passes.linear import LinearMap
+from fastlin.passes.linear import LinearMap, Scores
 from fastlin.passes.moments import MomentsPass
 
 
@@ -42,3 +43,26 @@ def r_squared(residuals: Moments) -> np.ndarray:
     total = residuals.centred()[1].rounded[1 : 1 + k, -1]
     rss = residuals.about(np.zeros(1 + 2 * k)).rounded[1 + k :, -1] * (scale[:k] / scale[k:]) ** 2
     return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total > 0)
+
+
+@dataclass(frozen=True)
+class HitsPass(Pass[np.ndarray]):
+    """The weight of the rows whose label is predicted, and of all rows."""
+
+    predicted: Scores  # linked to LABEL
+    classes: LevelSet
+
+    def summarise(self, block: Block) -> np.ndarray:
+        assert block.labels is not None
+        truth = recode(block.labels, look_up(block.classes, self.classes))
+        hits = block.existing(self.predicted(block)[:, 0] == truth)
+        if block.weights is None:
+            return np.array([np.count_nonzero(hits), len(hits)], dtype=float)
+        weights = block.existing(block.weights)
+        return np.array([weights.sum(where=hits, dtype=float), weights.sum(dtype=float)])
+
+    def merge(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a + b
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.predicted.cycles_per_row(width) + 20

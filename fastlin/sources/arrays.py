@@ -130,6 +130,8 @@ def _is_series(data: Any) -> bool:
 
 
 class ArraySource(Source):
+    in_memory = True
+
     def __init__(self, X: Any, y: Any = None, weights: Any = None) -> None:
         _require_same_row_order(X, y, weights)
         self.y, self.weights = y, weights

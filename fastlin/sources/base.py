@@ -13,6 +13,7 @@ class Source(ABC):
 
     missing: Missing = "raise"  # sources deliver incomplete rows; the sweep drops or refuses them
     replayable: bool = True
+    in_memory: bool = False  # its chunks stay valid, and cost next to nothing to supply again
 
     @abstractmethod
     def chunks(self, request: Request) -> Iterator[Chunk]:

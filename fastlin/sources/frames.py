@@ -23,6 +23,8 @@ MIN_ROWS_IN_PLACE = 16_384
 class FrameSource(Source):
     """A frame whose columns are the features, apart from `target` and `weights`."""
 
+    in_memory = True
+
     def __init__(
         self,
         frame: Any,
