@@ -1,11 +1,27 @@
-"""Other ways to minimise |y - X @ coef|, each at its fastest settings and with no intercept."""
+"""Other libraries' solvers, each at its fastest settings.
+
+The least-squares peers have no intercept. The classifiers have one, and logistic ones have C = 1.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
+LogisticFit = Callable[[np.ndarray, np.ndarray, float], Any]  # X, y and a tolerance to a model
+
+_MAX_ITER = 500
+
+
+def unchecked(method: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a scikit-learn method without its checks of the input."""
+    from sklearn import config_context
+
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        return method(*arguments)
 
 
 def numpy_lstsq(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -18,19 +34,16 @@ def normal_equations(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def scikit_learn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Ridge without a penalty, because its Cholesky solver is far faster than LinearRegression."""
-    from sklearn import config_context
     from sklearn.linear_model import Ridge
 
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        return Ridge(0, fit_intercept=False, copy_X=False, solver="cholesky").fit(X, y).coef_
+    model = Ridge(0, fit_intercept=False, copy_X=False, solver="cholesky")
+    return unchecked(model.fit, X, y).coef_
 
 
 def scikit_learn_intelex(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    from sklearnex import config_context
     from sklearnex.linear_model import LinearRegression
 
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        return LinearRegression(fit_intercept=False, copy_X=False).fit(X, y).coef_
+    return unchecked(LinearRegression(fit_intercept=False, copy_X=False).fit, X, y).coef_
 
 
 def one_read(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -47,4 +60,50 @@ def least_squares_peers() -> dict[str, Solver]:
     }
     if find_spec("sklearnex"):
         peers["scikit-learn-intelex"] = scikit_learn_intelex
+    return peers
+
+
+def scikit_learn_lda(X: np.ndarray, y: np.ndarray) -> Any:
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    return unchecked(LinearDiscriminantAnalysis(solver="lsqr").fit, X, y)
+
+
+def scikit_learn_qda(X: np.ndarray, y: np.ndarray) -> Any:
+    from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+
+    return unchecked(QuadraticDiscriminantAnalysis(solver="eigen").fit, X, y)
+
+
+def scikit_learn_logistic(X: np.ndarray, y: np.ndarray, tol: float, solver: str = "lbfgs") -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return unchecked(LogisticRegression(solver=solver, tol=tol, max_iter=_MAX_ITER).fit, X, y)
+
+
+def intelex_logistic(X: np.ndarray, y: np.ndarray, tol: float) -> Any:
+    from sklearnex.linear_model import LogisticRegression
+
+    return unchecked(LogisticRegression(tol=tol, max_iter=_MAX_ITER).fit, X, y)
+
+
+def glum_logistic(X: np.ndarray, y: np.ndarray, tol: float) -> Any:
+    from glum import GeneralizedLinearRegressor
+
+    # glum penalises the mean loss, not the sum.
+    model = GeneralizedLinearRegressor(
+        family="binomial", alpha=1 / len(y), l1_ratio=0, solver="irls-ls", gradient_tol=tol
+    )
+    return unchecked(model.fit, X, y)
+
+
+def logistic_peers(classes: int) -> dict[str, LogisticFit]:
+    """The peers that are installed, by name. Any of them may stop far from the optimum."""
+    peers: dict[str, LogisticFit] = {"scikit-learn L-BFGS": scikit_learn_logistic}
+    if classes == 2:
+        peers["scikit-learn Newton"] = partial(scikit_learn_logistic, solver="newton-cholesky")
+        if find_spec("glum"):
+            peers["glum"] = glum_logistic
+    if find_spec("sklearnex"):
+        peers["scikit-learn-intelex"] = intelex_logistic
     return peers
