@@ -1,0 +1,383 @@
+"""Perceptron."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import warnings
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from fastlin.block import Block, LevelSet, NotFinite, union
+from fastlin.chunk import Chunk, Request
+from fastlin.estimators.base import Fitted, Learned, Solution, as_source, flag, require_number
+from fastlin.estimators.classifier import (
+    Classifier,
+    class_array,
+    class_factors,
+    require_two_classes,
+    sorted_classes,
+)
+from fastlin.features.categories import listing, look_up
+from fastlin.features.design import Design
+from fastlin.features.encoder import Encoder
+from fastlin.models.perceptron import PerceptronState, Schedule, class_steps, train
+from fastlin.passes.census import CensusPass
+from fastlin.passes.linear import LinearMap
+from fastlin.passes.perceptron import Learner
+from fastlin.passes.perceptron_order import Buckets, Fold, Shuffler, require_finite, shuffled
+from fastlin.sources.base import Source
+from fastlin.sources.spool import Spool
+from fastlin.sweep import Sweep
+
+_MOST_SHARDS = 1024
+_ENCODED_AT_ONCE = 1 << 17  # rows, to bound the temporaries
+
+
+class Perceptron(Classifier):
+    """Add eta0 * y * x to the weights at each mistake, for each class against the rest.
+
+    `average` keeps the mean of the weights over all steps, or from the given step on. `n_shards`
+    splits each epoch among that many learners, which run in parallel and are then mixed. Penalties
+    and early stopping are refused, so `alpha`, `l1_ratio` and `validation_fraction` have no effect.
+    """
+
+    coef_ = Fitted[np.ndarray]()
+    intercept_ = Fitted[np.ndarray]()
+    mistakes_ = Fitted[np.ndarray]()  # the updates in each epoch of the latest call
+    n_iter_ = Fitted[int]()
+    t_ = Fitted[float]()
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        eta0: float = 1.0,
+        shuffle: bool = True,
+        random_state: Any = 0,
+        class_weight: Mapping[Hashable, float] | str | None = None,
+        average: bool | int = False,
+        n_shards: int = 1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        penalty: None = None,
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+    ) -> None:
+        self.fit_intercept, self.max_iter, self.tol, self.eta0 = fit_intercept, max_iter, tol, eta0
+        self.shuffle, self.random_state, self.class_weight = shuffle, random_state, class_weight
+        self.average, self.n_shards = average, n_shards
+        self.n_iter_no_change, self.warm_start = n_iter_no_change, warm_start
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.penalty, self.alpha, self.l1_ratio = penalty, alpha, l1_ratio
+        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
+
+    def _settings(self) -> dict[str, Any]:
+        if self.penalty is not None:
+            raise ValueError(
+                f"penalty={self.penalty!r} is not supported. Leave it out and set average=True, "
+                "or use LogisticRegression for a penalised classifier."
+            )
+        if flag("early_stopping", self.early_stopping):
+            raise ValueError(
+                "early_stopping=True is not supported. Leave it out to stop on the training loss, "
+                "or call partial_fit in a loop and score your own validation rows."
+            )
+        average = bool(self.average) if isinstance(self.average, np.bool_) else self.average
+        require_number("average", average, whole=True)
+        require_number("max_iter", self.max_iter, 1, whole=True)
+        require_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True)
+        require_number("n_shards", self.n_shards, 1, _MOST_SHARDS, whole=True)
+        require_number("tol", 0 if self.tol is None else self.tol)
+        require_number("eta0", self.eta0)
+        if not self.eta0:
+            raise ValueError("eta0 must be above 0, or nothing is learned. Its default is 1.")
+        return {
+            **super()._settings(),
+            "fit_intercept": flag("fit_intercept", self.fit_intercept),
+            "shuffle": flag("shuffle", self.shuffle),
+            "warm_start": flag("warm_start", self.warm_start),
+            "average": int(average),
+            "max_iter": int(self.max_iter),
+            "tol": self.tol,
+        }
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
+        settings, source = self._settings(), as_source(X, y, sample_weight)
+        before = self._learned if settings["warm_start"] else None
+        if settings["max_iter"] == 1:
+            source = _replayable(source)
+        sweep, census = self._census(self._first_sweep(source, repeated=True))
+        design, classes = sweep.encoding.design, sweep.encoding.classes or ()
+        totals = np.array([census.class_weights[label] for label in classes])
+        require_two_classes(classes, totals)
+        labels, n_terms = class_array(classes, sweep.target), design.layout.n_terms
+        state = PerceptronState.blank(labels, totals > 0, n_terms)
+        if before:
+            _require_same_columns(before.design, design)
+            state = replace(_carried(before, state, design, shown=True), n_averaged=0, n_steps=0)
+        state, stopped = self._train(state, sweep, census.n_rows, settings)
+        if not stopped and self.tol is not None:
+            warnings.warn(
+                f"The loss had not settled after max_iter={self.max_iter} epochs. Raise max_iter, "
+                "or set tol=None to ask for just that many.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        counts = census.n_rows, sweep.n_dropped
+        self._learned = Learned(design, settings, *counts, sweep.target, state)
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """One epoch over these rows, in their order. They may bring new classes and levels."""
+        settings = {**self._settings(), "max_iter": 1, "tol": None, "shuffle": False}
+        if self._is_balanced():
+            raise ValueError(
+                "class_weight='balanced' needs all the rows at once, so partial_fit cannot use it. "
+                "Give a dict of weights, or call fit with a source."
+            )
+        before, source = self._learned, _replayable(as_source(X, y, sample_weight))
+        sweep = (
+            self._sweep(source, replace(before.design, levels=None), self._target)
+            if before
+            else self._first_sweep(source, repeated=True)
+        )
+        census = sweep and sweep.reduce(CensusPass())
+        if not (sweep and census and census.n_rows):
+            if before and sweep:
+                self._learned = replace(before, n_dropped=before.n_dropped + sweep.n_dropped)
+            return self
+
+        possible = {label: weight > 0 for label, weight in census.class_weights.items()}
+        if classes is not None:
+            possible = dict.fromkeys(_declared(classes, tuple(possible)), True)
+        levels, target = census.levels, sweep.target
+        n_obs, n_dropped = census.n_rows, sweep.n_dropped
+        if before:
+            earlier = zip(before.state.classes.tolist(), before.state.possible, strict=True)
+            for label, was_possible in earlier:
+                possible[label] = was_possible or possible.pop(label, False)
+            levels = tuple(map(_with_new, before.design.levels or (), levels))
+            n_obs, n_dropped = n_obs + before.n_obs, n_dropped + before.n_dropped
+        known, design = sorted_classes(possible), sweep.encoding.design.frozen(levels)
+        design.require_room(levels)
+        if before and before.target.dtype != target.dtype:
+            target = np.array(known)[:0]
+        state = PerceptronState.blank(
+            class_array(known, target),
+            np.array([possible[label] for label in known]),
+            design.layout.n_terms,
+        )
+        if before:
+            state = _carried(before, state, design, shown=not before.state.n_averaged)
+        state, _ = self._train(state, sweep.settled(design, known), census.n_rows, settings, True)
+        self._learned = Learned(design, settings, n_obs, n_dropped, target, state)
+        return self
+
+    def _is_balanced(self) -> bool:
+        return isinstance(self.class_weight, str) and self.class_weight == "balanced"
+
+    def _factors(self, sweep: Sweep, partial: bool) -> np.ndarray:
+        classes, given = sweep.encoding.classes or (), self.class_weight
+        counts = np.zeros(len(classes))
+
+        def count(block: Block) -> None:
+            assert block.labels is not None
+            counts[:] += np.bincount(block.existing(block.labels), minlength=len(classes))
+
+        if self._is_balanced():  # by rows and not by their weights, as in scikit-learn
+            sweep.fold(count)
+        if partial and isinstance(given, Mapping):  # its other classes may be still to come
+            places = zip(given.items(), look_up(tuple(given), classes), strict=True)
+            given = dict(item for item, place in places if place >= 0)
+        return class_factors(given, classes, counts)
+
+    def _train(
+        self,
+        state: PerceptronState,
+        sweep: Sweep,
+        n_rows: int,
+        settings: dict[str, Any],
+        partial: bool = False,
+    ) -> tuple[PerceptronState, bool]:
+        learner = Learner(
+            sweep.encoding.design.layout,
+            state.weights,
+            class_steps(float(self.eta0), self._factors(sweep, partial)),
+            settings["fit_intercept"],
+            int(self.n_shards),
+            sweep.n_threads,
+        )
+        schedule = Schedule(
+            settings["max_iter"], settings["tol"], self.n_iter_no_change, settings["average"]
+        )
+        shuffler = Shuffler(_seed(self.random_state)) if settings["shuffle"] else None
+        with contextlib.suppress(NotFinite), _epochs(sweep, n_rows, shuffler) as epoch:
+            return train(state, learner, epoch, n_rows, schedule)
+        sweep.fold(require_finite)  # names the row, if one is at fault
+        raise ValueError(
+            "The perceptron's scores overflow float64. Rescale the columns that hold huge values, "
+            "or lower eta0 or sample_weight."
+        )
+
+    def _solve(self, learned: Learned) -> Solution:
+        state: PerceptronState = learned.state
+        require_two_classes(tuple(state.classes.tolist()), state.possible)
+        coef, intercept = state.average[:, :-1].copy(), state.average[:, -1].copy()
+        if len(coef) > 1:
+            intercept[~state.possible] = -np.inf
+        attributes = {
+            "classes_": state.classes,
+            "coef_": coef,
+            "intercept_": intercept,
+            "mistakes_": state.mistakes,
+            "n_iter_": len(state.mistakes),
+            "t_": state.n_steps + 1.0,
+        }
+        rule = LinearMap(learned.design.layout, coef, intercept, np.zeros(coef.shape[1]))
+        return Solution(learned.design, rule, attributes)
+
+
+class _Recording(Source):
+    """An iterator's chunks, kept on disk so that the classes can be found before the epoch."""
+
+    def __init__(self, source: Source) -> None:
+        self._unread: Source | None = source
+        self._spool, self.missing = Spool(), source.missing
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        source, self._unread = self._unread, None
+        if source is None:
+            yield from (load() for load in self._spool.tasks())
+            return
+        for chunk in source.chunks(request):
+            self._spool.append(chunk)
+            yield chunk
+
+
+def _replayable(source: Source) -> Source:
+    return source if source.replayable else _Recording(source)
+
+
+@contextlib.contextmanager
+def _epochs(sweep: Sweep, n_rows: int, shuffler: Shuffler | None) -> Iterator[Fold]:
+    design = sweep.encoding.design
+    if block := _whole(sweep):
+        yield shuffled(block, shuffler) if shuffler else lambda visit: visit(block)
+    elif shuffler:
+        buckets = Buckets(n_rows, design.n_numeric, design.levels or (), shuffler)
+        with contextlib.closing(buckets):
+            yield buckets.fill(sweep.fold)
+    else:
+        yield sweep.fold
+
+
+def _whole(sweep: Sweep) -> Block | None:
+    """All the rows as one block, if their numeric columns can be read where they lie."""
+    source, design = sweep.source, sweep.encoding.design
+    if not sweep.in_memory or design.n_expanded:
+        return None
+    chunk = next(source.chunks(sweep.request))
+    if (length := chunk.n_rows) != source.count_rows():
+        return None
+    encoder = Encoder(sweep.encoding, chunk, source.missing)
+    if length <= _ENCODED_AT_ONCE:
+        return encoder.block(slice(0, length))[0]
+    codes = np.empty((1 + len(design.categoricals), length), np.int32)
+    exists = np.zeros(length, bool)
+    for start in range(0, length, _ENCODED_AT_ONCE):
+        rows = slice(start, start + _ENCODED_AT_ONCE)
+        part = encoder.block(rows)[0]
+        assert part.labels is not None
+        for target, own in zip(codes, (part.labels, *part.codes), strict=True):
+            target[rows] = own
+        exists[rows][slice(None) if part.rows is None else part.rows] = True
+    inputs = zip(design.inputs, encoder.columns, strict=True)
+    features = [np.asarray(x) for given, columns in inputs if given.basis is None for x in columns]
+    block = Block(length, features, [], encoder.weights, None, tuple(codes[1:]), part.levels)
+    block.labels = codes[0]
+    return block if exists.all() else block.select(np.flatnonzero(exists))
+
+
+def _carried(
+    before: Learned, blank: PerceptronState, design: Design, shown: bool
+) -> PerceptronState:
+    """What was learned before, for these classes and terms. `shown` starts from `coef_`."""
+    state: PerceptronState = before.state
+    if shown:
+        weights = state.average
+        if before.solution:  # the user may have set it
+            rule = before.solution.rule
+            assert isinstance(rule, LinearMap)
+            intercept = np.where(rule.offset == -np.inf, weights[:, -1], rule.offset)
+            weights = np.column_stack([rule.coef, intercept])
+        state = replace(state, weights=weights)
+    old_classes, classes = tuple(state.classes.tolist()), tuple(blank.classes.tolist())
+    if old_classes == classes and before.design.levels == design.levels:
+        return replace(state, classes=blank.classes, possible=blank.possible)
+
+    # A new reference level had no effect while it was unseen, just like the one that it replaces.
+    old, new = before.design.layout, design.layout
+    terms = np.full(old.n_terms + 1, -1)
+    terms[old.numeric], terms[-1] = new.numeric, new.n_terms
+    old_start = start = 0
+    for old_levels, levels in zip(before.design.levels or (), design.levels or (), strict=True):
+        for k, place in enumerate(look_up(old_levels, levels)):
+            if k > 0 and place > 0:
+                terms[old.level_terms[old_start + k]] = new.level_terms[start + place]
+        old_start, start = old_start + len(old_levels), start + len(levels)
+    return blank.continuing(state, look_up(old_classes, classes), terms)
+
+
+def _with_new(known: LevelSet, found: LevelSet) -> LevelSet:
+    places = zip(found, look_up(found, known), strict=True)
+    return union(known, tuple(level for level, place in places if place < 0))
+
+
+def _declared(classes: Any, found: LevelSet) -> LevelSet:
+    declared = tuple(np.ravel(classes).tolist())
+    if strangers := _with_new(declared, found)[len(declared) :]:
+        raise ValueError(
+            f"y holds {listing(strangers)}, but classes lists only {listing(declared)}. "
+            "List every label, or leave classes out."
+        )
+    return declared
+
+
+def _require_same_columns(before: Design, now: Design) -> None:
+    try:
+        before.require_same(now)
+    except ValueError:
+        raise ValueError(
+            "warm_start=True needs the columns of the last fit, in the same order. "
+            "Give those, or set warm_start=False."
+        ) from None
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(1 << 31))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(1 << 31))
+    if not isinstance(random_state, numbers.Integral):
+        raise ValueError(
+            f"random_state cannot be {random_state!r}. Write a whole number, a NumPy generator "
+            "or None."
+        )
+    return int(random_state)
