@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from fastlin.kernels.levels import describe
 from fastlin.kernels.panel import Reader
 
 State = TypeVar("State")
@@ -56,6 +57,12 @@ class Block:
 
     def existing(self, values: np.ndarray) -> np.ndarray:
         return values if self.rows is None else values[self.rows]
+
+    def existing_weights(self) -> np.ndarray:
+        return np.ones(self.n_rows) if self.weights is None else self.existing(self.weights)
+
+    def level_table(self) -> np.ndarray:
+        return describe(self.codes, [len(own) for own in self.levels])
 
     def existing_rows(self) -> np.ndarray:
         return np.arange(self.n_rows) if self.rows is None else self.rows

@@ -26,6 +26,24 @@ class Layout:
     def has_levels(self) -> bool:
         return len(self.level_terms) > 0
 
+    @property
+    def numeric_first(self) -> np.ndarray:
+        """The numeric terms, then the others."""
+        return np.append(self.numeric, self.level_terms[self.level_values > 0])
+
+    def numeric_only(self, values: np.ndarray) -> np.ndarray:
+        """A value for each term, with 0 for the categorical ones."""
+        kept = np.zeros(self.n_terms)
+        kept[self.numeric] = values[self.numeric]
+        return kept
+
+    def with_indicators(self, count: int) -> Layout:
+        """With one more categorical column, which has a term for every level."""
+        terms = np.append(self.level_terms, self.n_terms + np.arange(count))
+        return Layout(
+            self.n_terms + count, self.numeric, terms, np.append(self.level_values, np.ones(count))
+        )
+
     def effects(self, coef: np.ndarray) -> np.ndarray:
         """What each level adds to each output, (outputs, levels), given coef (outputs, terms)."""
         effects = np.zeros((len(coef), len(self.level_terms)))

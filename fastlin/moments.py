@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -110,6 +111,13 @@ class Moments:
             level_sums=_NO_SUMS if sums is None else Wide(sums),
             pairs={key: Wide(np.ldexp(t.parts, 2 * half_weight)) for key, t in self.pairs.items()},
         )
+
+    def with_room_for(self, penalty: float, per_weight: bool = False) -> Moments:
+        """Tiny columns are scaled up so far that a penalty in the user's units could overflow."""
+        size = math.frexp(penalty)[1] + (0 if per_weight else math.frexp(self.scale[0])[1])
+        scale, m = self.scale.copy(), 1 + self.n_features
+        scale[1:m] = np.minimum(scale[1:m], 2.0 ** min(200 - size // 2, 1000))
+        return self if (scale == self.scale).all() else self.rescaled(scale)
 
     def _add_shifted(self, shift: np.ndarray, gram: Wide) -> Wide:
         """Add the cross-products about another shift to `gram`, and return the level sums."""

@@ -212,10 +212,14 @@ class Sweep:
     def holding(self, block: Block) -> HeldRows:
         return HeldRows(block, self.n_threads)
 
-    def settled(self, design: Design, classes: LevelSet | None = None) -> Sweep:
+    def settled(
+        self, design: Design, classes: LevelSet | None = None, skip_other_classes: bool = False
+    ) -> Sweep:
         """The same rows once their levels and classes are known, ready for many sweeps."""
         sweep = copy.copy(self)
-        sweep.encoding = replace(self.encoding, design=design, classes=classes)
+        sweep.encoding = replace(
+            self.encoding, design=design, classes=classes, skip_other_classes=skip_other_classes
+        )
         # Encoded blocks are worth keeping if they are small, or little more than views.
         small = (self._n_read or 0) * (
             8 * (design.n_columns + design.n_expanded) + 16

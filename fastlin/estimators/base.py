@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,6 +16,8 @@ from sklearn.exceptions import NotFittedError
 
 from fastlin.block import RowRule
 from fastlin.chunk import Request
+from fastlin.errors import RankWarning
+from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
 from fastlin.passes.linear import LinearMap, Scores
@@ -203,6 +206,17 @@ def no_rows(sweep: Sweep | None) -> ValueError:
             "column that is always missing, and leave it out of the features."
         )
     return ValueError("sample_weight is zero for all rows. Give at least one a positive weight.")
+
+
+def warn_of_collinearity(design: Design, terms: np.ndarray, outcome: str) -> None:
+    if len(terms):
+        warnings.warn(
+            f"The columns {listing(design.term_names(terms), 20)} are constant or "
+            f"collinear, so the data do not determine their coefficients: {outcome}. "
+            "Drop the redundant columns, or add a penalty.",
+            RankWarning,
+            stacklevel=4,
+        )
 
 
 def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

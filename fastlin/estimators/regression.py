@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -10,7 +9,6 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from fastlin.block import RowRule
-from fastlin.errors import RankWarning
 from fastlin.estimators.base import (
     Fitted,
     Learned,
@@ -20,9 +18,9 @@ from fastlin.estimators.base import (
     flag,
     no_rows,
     require_number,
+    warn_of_collinearity,
 )
 from fastlin.estimators.one_pass import OnePassModel
-from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.moments import Moments
@@ -232,17 +230,6 @@ def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:
     design = design.frozen(moments.used_levels())
     assert design.levels is not None
     return design, moments.with_levels(design.levels).expanded(design.layout)
-
-
-def warn_of_collinearity(design: Design, terms: np.ndarray, outcome: str) -> None:
-    if len(terms):
-        warnings.warn(
-            f"The columns {listing([design.terms[j] for j in terms], 20)} are constant or "
-            f"collinear, so the data do not determine their coefficients: {outcome}. "
-            "Drop the redundant columns, or add a penalty.",
-            RankWarning,
-            stacklevel=4,
-        )
 
 
 def _first_column(values: np.ndarray) -> np.ndarray:

@@ -110,6 +110,9 @@ class Design:
                 terms += self._numeric_names(given)
         return terms
 
+    def term_names(self, terms: np.ndarray) -> list[str]:
+        return [self.terms[j] for j in terms]
+
     @cached_property
     def layout(self) -> Layout:
         if not self.categoricals:

@@ -38,6 +38,7 @@ class Encoding:
     target: str | None = "numbers"  # "labels" for a classifier, None for prediction
     classes: LevelSet | None = None  # None while they are being found
     unseen: str = "raise"
+    skip_other_classes: bool = False  # rather than refuse them
 
 
 class Encoder:
@@ -180,6 +181,13 @@ class Encoder:
             own, block.labels = block.labels, recode(block.labels, look_up(block.classes, known))
             used = block.existing_rows()
             if block.labels.min() == UNSEEN and len(bad := used[block.labels[used] == UNSEEN]):
+                if self.encoding.skip_other_classes:
+                    block.rows, block.n_rows, block.classes = (
+                        np.setdiff1d(used, bad),
+                        len(used) - len(bad),
+                        known,
+                    )
+                    return
                 raise ValueError(
                     f"The label {block.classes[own[bad[0]]]!r} at {self._place(rows, bad[0])} is "
                     f"not among the classes {listing(known)}. Mend it, or fit with every class "

@@ -45,3 +45,32 @@ def number_distinct(
             slot = (slot + 1) & mask
         codes[row] = code
     return count
+
+
+@kernel
+def group_rows(codes: np.ndarray, ends: np.ndarray, positions: np.ndarray) -> None:
+    """Counting sort: code k's positions end at ends[k], which must come as zeros."""
+    for row in range(len(codes)):
+        ends[np.uintp(codes[row])] += 1
+    total = 0
+    for k in range(len(ends)):
+        ends[k], total = total, total + ends[k]
+    for row in range(len(codes)):
+        code = np.uintp(codes[row])
+        positions[np.uintp(ends[code])] = row
+        ends[code] += 1
+
+
+@kernel
+def draw_rows(
+    first_row: int, labels: np.ndarray, rates: np.ndarray, weights: np.ndarray, rows: np.ndarray
+) -> int:
+    """List the rows whose number hashes to less than weight * rates[label], and count them."""
+    count = 0
+    for row in range(len(labels)):
+        digest = (first_row + row + 1) * 0x2545F4914F6CDD1D
+        digest = (digest ^ (digest >> 31)) * 0x5851F42D4C957F2D
+        chance = rates[np.uintp(max(labels[row], 0))] * (weights[row] if len(weights) else 1.0)
+        rows[np.uintp(count)] = row
+        count += ((digest >> 11) & (2**52 - 1)) * 2.0**-52 < chance
+    return count

@@ -156,6 +156,7 @@ def factorise(
     rest: np.ndarray,
     start: int,
     stop: int,
+    in_order: bool,
 ) -> int:
     """Pivoted Cholesky in double-double, from the lower triangle: matrix[order][:, order] = L L'.
 
@@ -171,7 +172,7 @@ def factorise(
         for j in range(i, p):
             ratio = rest[0, order[j]] / floor[order[j]]
             if ratio > best_ratio * (1 + 1e-9):  # ties go to the earlier column
-                best, best_ratio = j, ratio
+                best, best_ratio = j, np.inf if in_order else ratio
         if best < 0:
             return i
         order[i], order[best] = order[best], order[i]
@@ -240,7 +241,7 @@ def solve_if_ordinary(
         floor[j] = 1e-12 * matrix[0, j, j]
         if not 1e-100 < floor[j] < 1e100:
             return False
-    if factorise(matrix, floor, lower, order, rest, 0, p) < p:
+    if factorise(matrix, floor, lower, order, rest, 0, p, False) < p:
         return False
     for k in range(len(rss)):
         for j in range(p):

@@ -128,7 +128,7 @@ def deliver(
 ) -> bool:
     """Write what the link makes of the scores to `out`. False if a score is not finite.
 
-    The column before `scores` must be spare: one score is the log-odds of the second of two classes.
+    A single score is the second class's lead over the first, and needs a spare column before it.
     """
     if not all_finite(scores, n_scores, place):
         return False

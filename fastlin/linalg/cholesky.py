@@ -33,8 +33,8 @@ def noise_floor(
 class Cholesky:
     """matrix[kept][:, kept] = L L', where the dropped columns are combinations of the kept ones."""
 
-    def __init__(self, matrix: Wide, floor: np.ndarray) -> None:
-        """Only the lower triangle of the matrix is read."""
+    def __init__(self, matrix: Wide, floor: np.ndarray, in_order: bool = False) -> None:
+        """Only the lower triangle is read. `in_order` keeps the kept columns in their order."""
         p = len(floor)
         self.floor, self.squares = floor, matrix.rounded.diagonal()
         self._matrix: Wide | None = None  # set if L is only float64, so that solves need refining
@@ -51,7 +51,7 @@ class Cholesky:
         self.rank = stop = 0
         while self.rank == stop < p:  # in stages, to let Ctrl-C through
             stop = min(stop + _STEPS_PER_CALL, p)
-            self.rank = dense.factorise(*arrays, self.rank, stop)
+            self.rank = dense.factorise(*arrays, self.rank, stop, in_order)
 
     def _factorise_in_float64(self, matrix: Wide) -> bool:
         if not np.isfinite(self.floor).all():
@@ -107,13 +107,15 @@ class Cholesky:
             return lapack.dpotrs(self._lower[0].T, rows.T)[0].T
 
     def whitener(self) -> np.ndarray:
-        """The lower-triangular L^-1: its product with x[kept] has the squared length x' M^-1 x."""
+        """L^-1, as (rank, p): its product with x has the squared length x' matrix^-1 x."""
         if self._matrix is not None:
             with serial_blas(self.rank):
-                return lapack.dtrtri(self._lower[0].T)[0].T
+                return np.tril(lapack.dtrtri(self._lower[0].T)[0].T)
         inverse = Wide.of(np.eye(self.rank))
         dense.substitute(self._lower, False, True, inverse.parts)
-        return inverse.rounded
+        whitener = np.zeros((self.rank, len(self.order)))
+        whitener[:, self.kept] = inverse.rounded
+        return whitener
 
     def dependencies(self) -> np.ndarray:
         """Each dropped column as a combination of the kept ones: (dropped, p).

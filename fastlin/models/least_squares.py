@@ -91,7 +91,7 @@ def fit_least_squares(
     """
     m = 1 + moments.n_features
     if alpha:
-        moments = _with_penalty_in_range(moments, alpha)
+        moments = moments.with_room_for(alpha)
     scale = moments.scale
 
     # Centring removes the intercept from the system, so it is not penalised. A constant column is
@@ -148,14 +148,6 @@ def fit_least_squares(
     ):
         raise np.linalg.LinAlgError(_NO_DIGIT)
     return fit
-
-
-def _with_penalty_in_range(moments: Moments, alpha: float) -> Moments:
-    """Tiny columns are scaled up so far that their penalty could overflow."""
-    exponent = 200 - (np.frexp(alpha)[1] + np.frexp(moments.scale[0])[1]) // 2
-    scale, m = moments.scale.copy(), 1 + moments.n_features
-    scale[1:m] = np.minimum(scale[1:m], 2.0 ** min(exponent, 1000))
-    return moments if (scale == moments.scale).all() else moments.rescaled(scale)
 
 
 def _constant_column(moments: Moments) -> int | None:

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from fastlin.block import Block, NotFinite, RowRule
-from fastlin.kernels import levels, links, scores
+from fastlin.kernels import links, scores
 from fastlin.kernels.panel import Reader
 from fastlin.layout import Layout
 
 
 class Scores(RowRule):
-    """A score for each target or class of a row, and what a link from `kernels.links` makes of them.
+    """A row's score for each target or class, or what a link from `kernels.links` makes of them.
 
     An offset of -inf rules a class out.
     """
@@ -50,38 +50,47 @@ class LinearMap(Scores):
     """offset + coef @ (terms - centre). A centre near the data keeps the digits of large values."""
 
     def __init__(
-        self, layout: Layout, coef: np.ndarray, offset: np.ndarray, centre: np.ndarray
+        self,
+        layout: Layout,
+        coef: np.ndarray,
+        offset: np.ndarray,
+        centre: np.ndarray,
+        unit: np.ndarray | None = None,
     ) -> None:
+        """If given, `unit` holds powers of two that multiply the centred terms."""
         super().__init__(offset)
         self.layout, self.coef, self.centre = layout, coef, centre
-        self._arrays = self._kernel_arrays()
+        self._has_unit = unit is not None
+        self._arrays = self._kernel_arrays(unit)
 
-    def _kernel_arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        numeric = self.layout.numeric
-        frame, coef = np.ones((2, 1 + len(numeric))), np.empty((len(self.coef), 1 + len(numeric)))
+    def _kernel_arrays(self, unit: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        layout, width = self.layout, 1 + len(self.layout.numeric)
+        numeric = layout.numeric if layout.has_levels else slice(None)
+        frame, coef = np.ones((2, width)), np.empty((self.n_scores, width))
         frame[1, 1:], coef[:, 1:], coef[:, 0] = (
             self.centre[numeric],
             self.coef[:, numeric],
             self.finite_offset,
         )
-        if self.layout.has_levels:  # codes cannot be centred
-            uncentred = self.centre.copy()
-            uncentred[numeric] = 0.0
-            coef[:, 0] -= (self.coef * uncentred).sum(axis=1)
-        return frame, coef, self.layout.effects(self.coef)
+        if unit is not None:
+            frame[:, 1:] *= unit[numeric]
+        if not layout.has_levels:
+            return frame, coef, np.zeros((self.n_scores, 0))
+        in_units = self.coef if unit is None else self.coef * unit
+        # Codes cannot be centred, so their centres go into the constant.
+        coef[:, 0] -= (in_units * (self.centre - layout.numeric_only(self.centre))).sum(axis=1)
+        return frame, coef, layout.effects(in_units)
+
+    def intercept(self) -> np.ndarray:
+        return self.offset - (self.coef * self.centre).sum(axis=1)
 
     def model(self, block: Block) -> scores.Model:
         frame, coef, effects = self._arrays
-        return (
-            frame,
-            coef,
-            levels.describe(block.codes, [len(own) for own in block.levels]),
-            effects,
-        )
+        return frame, coef, block.level_table(), effects
 
     def apply(self, block: Block, out: np.ndarray) -> None:
         common, cells = (self.model(block), self.link, self._bias), out.view(np.float64)
-        if self.n_scores == 1:
+        if self.n_scores == 1 and not self._has_unit:
             reader = Reader(block.features, block.n_rows, block.rows, packer=scores.score_run)
             finite = scores.predict_one(reader.table, *common, cells)
         else:

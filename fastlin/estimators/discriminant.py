@@ -1,0 +1,306 @@
+"""LinearDiscriminantAnalysis and QuadraticDiscriminantAnalysis."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from fastlin.block import LevelSet, union
+from fastlin.estimators.base import (
+    Fitted,
+    Learned,
+    Solution,
+    as_source,
+    require_choice,
+    require_number,
+    warn_of_collinearity,
+)
+from fastlin.estimators.classifier import (
+    ProbabilisticClassifier,
+    class_array,
+    require_two_classes,
+    sorted_classes,
+)
+from fastlin.estimators.one_pass import OnePassModel
+from fastlin.features.design import Design
+from fastlin.models.discriminant import PooledScatter, fit_lda, fit_qda, ledoit_wolf
+from fastlin.passes.classes import POOLED, FourthPowersPass, PerClassPass, PooledPass
+from fastlin.passes.linear import LinearMap
+from fastlin.sweep import Sweep
+
+
+class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
+    priors_ = Fitted[np.ndarray]()
+    means_ = Fitted[np.ndarray]()
+    covariance_ = Fitted[Any]()
+
+    priors: Any
+    solver: str
+    covariance_estimator: None
+
+    def _settings(self) -> dict[str, Any]:
+        require_choice("covariance_estimator", self.covariance_estimator, (None,))
+        require_choice("solver", self.solver, ("svd", "lsqr", "eigen"))
+        priors = None if self.priors is None else np.array(self.priors, dtype=float)
+        if priors is not None and not (
+            priors.ndim == 1 and (priors >= 0).all() and 0 < priors.sum() < np.inf
+        ):
+            raise ValueError("priors must be non-negative and sum to 1, with one for each class.")
+        return {**super()._settings(), "priors": priors}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
+        settings = self._settings()
+        twice = settings.get("shrinkage") == "auto"
+        sweep = self._first_sweep(as_source(X, y, sample_weight), repeated=twice)
+        learned = self._fit_once(sweep, settings, self._pass())
+        if sweep and twice:
+            learned.settings = {**settings, "chosen_shrinkage": _choose_shrinkage(sweep, learned)}
+        learned.solution = self._solve(learned)
+        self._learned = learned
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Add rows. The result is that of one fit to all so far. `classes` is never needed."""
+        self._require_one_pass()
+        learned = self._add_rows(X, y, sample_weight)
+        if learned:
+            declared = () if classes is None else tuple(np.asarray(classes).tolist())
+            state = replace(
+                learned.state, classes=sorted_classes(union(learned.state.classes, declared))
+            )
+            self._learned = replace(learned, state=state, solution=None)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        """A new estimator, fitted to the rows of both. Neither of the two changes."""
+        self._require_one_pass()
+        return super().merge(other)
+
+    def _require_one_pass(self) -> None:
+        if self._settings().get("shrinkage") == "auto":
+            raise ValueError(
+                "shrinkage='auto' needs a second sweep over all the rows, so it cannot go with "
+                "partial_fit or merge. Give shrinkage a number, or give fit a source."
+            )
+
+
+def _settle(learned: Learned) -> tuple[Design, LevelSet]:
+    levels = learned.state.levels[: len(learned.design.categoricals)]
+    return learned.design.frozen(levels), sorted_classes(learned.state.classes)
+
+
+def _priors(given: np.ndarray | None, classes: LevelSet, shares: np.ndarray) -> np.ndarray:
+    require_two_classes(classes, shares)
+    if given is None:
+        return shares
+    if len(given) != len(classes):
+        raise ValueError(
+            f"priors has {len(given)} entries for {len(classes)} classes. Give one for each."
+        )
+    if abs(given.sum() - 1) > 1e-5:
+        warnings.warn("The priors do not sum to 1, so they were rescaled.", stacklevel=4)
+    usable = given * (shares > 0)
+    if np.count_nonzero(usable) < 2:
+        raise ValueError(
+            "priors leave fewer than two classes possible. Make at least two positive."
+        )
+    return usable / usable.sum()
+
+
+def _pool(learned: Learned) -> tuple[Design, LevelSet, PooledScatter]:
+    design, classes = _settle(learned)
+    if POOLED not in learned.state.groups:
+        require_two_classes(classes, np.zeros(len(classes)))
+    moments = learned.state.groups[POOLED].with_levels((*(design.levels or ()), classes))
+    return design, classes, PooledScatter.of(moments, design.layout)
+
+
+def _choose_shrinkage(sweep: Sweep, learned: Learned) -> float:
+    design, classes, scatter = _pool(learned)
+    scale, moments = scatter.scale, learned.state.groups[POOLED]
+    centre = design.layout.numeric_only(scatter.mean.rounded)
+    means = (scatter.mean - centre + scatter.gaps).rounded / scale
+    task = FourthPowersPass(design.layout, centre / scale, means, scatter.gains() * scale)
+    n = moments.weight / moments.scale[0]  # weights count as frequencies
+    return ledoit_wolf(scatter, (sweep.settled(design, classes).reduce(task) or 0.0) / n, n)
+
+
+class LinearDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, DiscriminantAnalysis
+):
+    """Gaussian classes that share one covariance, pooled by their weights.
+
+    `shrinkage` is None, a number from 0 to 1, or "auto" for Ledoit and Wolf's choice. There is one
+    method, so `solver` and `store_covariance` have no effect.
+    """
+
+    coef_ = Fitted[np.ndarray]()
+    intercept_ = Fitted[np.ndarray]()
+    xbar_ = Fitted[np.ndarray]()
+    scalings_ = Fitted[np.ndarray]()
+    explained_variance_ratio_ = Fitted[np.ndarray]()
+    shrinkage_ = Fitted[float]()
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: None = None,
+        covariance_estimator: None = None,
+        *,
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.shrinkage, self.priors, self.n_components = shrinkage, priors, n_components
+        self.solver, self.store_covariance, self.tol = solver, store_covariance, tol
+        self.covariance_estimator = covariance_estimator
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+
+    def _settings(self) -> dict[str, Any]:
+        if self.tol is not None:
+            raise ValueError(
+                "tol is not supported: the rank is decided to full precision. Leave it out, or "
+                "set shrinkage."
+            )
+        if isinstance(self.shrinkage, str):
+            require_choice("shrinkage", self.shrinkage, ("auto",))
+        elif self.shrinkage is not None:
+            require_number("shrinkage", self.shrinkage, 0, 1)
+        if self.n_components is not None:
+            require_number("n_components", self.n_components, 1, whole=True)
+        return {
+            **super()._settings(),
+            "shrinkage": self.shrinkage,
+            "n_components": self.n_components,
+        }
+
+    def _pass(self) -> PooledPass:
+        return PooledPass()
+
+    def _solve(self, learned: Learned) -> Solution:
+        design, classes, scatter = _pool(learned)
+        settings = learned.settings
+        priors = _priors(settings["priors"], classes, scatter.shares)
+        most = min(len(classes) - 1, design.layout.n_terms)
+        if (n_components := settings["n_components"] or most) > most:
+            raise ValueError(
+                "n_components cannot be larger than min(n_features, n_classes - 1), "
+                f"which is {most}. Lower it."
+            )
+        automatic = settings["shrinkage"] == "auto"
+        shrinkage = settings["chosen_shrinkage"] if automatic else settings["shrinkage"] or 0.0
+        fit = fit_lda(scatter, design.layout, design.term_names, priors, shrinkage, automatic)
+        warn_of_collinearity(design, fit.undetermined, "only the directions that vary were used")
+        scalings, shares = fit.coordinates(priors)
+        attributes = {
+            "classes_": class_array(classes, learned.target),
+            "priors_": priors,
+            "means_": fit.means,
+            "xbar_": fit.xbar,
+            "covariance_": fit.covariance,
+            "coef_": fit.rule.coef,
+            "intercept_": fit.rule.intercept(),
+            "scalings_": scalings,
+            "explained_variance_ratio_": shares[:n_components],
+            "shrinkage_": shrinkage,
+        }
+        return Solution(design, fit.rule, attributes)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.explained_variance_ratio_)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The rows in discriminant coordinates, where each class has the identity as covariance."""
+        axes = self.scalings_[:, : self._n_features_out].T
+        return self._map(
+            X,
+            LinearMap(self._solution().design.layout, axes, np.zeros(len(axes)), self.xbar_),
+            np.asarray,
+        )
+
+
+class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
+    """Gaussian classes, each with its own covariance S, taken as (1 - reg_param) S + reg_param I.
+
+    There is one method, so `solver`, `store_covariance` and `tol` have no effect.
+    """
+
+    def __init__(
+        self,
+        *,
+        priors: Any = None,
+        reg_param: float = 0.0,
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        solver: str = "svd",
+        shrinkage: None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: None = None,
+    ) -> None:
+        self.priors, self.reg_param, self.shrinkage = priors, reg_param, shrinkage
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.covariance_estimator, self.tol = covariance_estimator, tol
+        self.solver, self.store_covariance = solver, store_covariance
+
+    def _settings(self) -> dict[str, Any]:
+        if self.shrinkage is not None:
+            raise ValueError("QDA does not support shrinkage. Write reg_param instead.")
+        require_number("reg_param", self.reg_param, 0, 1)
+        return {**super()._settings(), "reg_param": float(self.reg_param)}
+
+    def _pass(self) -> PerClassPass:
+        return PerClassPass()
+
+    def _solve(self, learned: Learned) -> Solution:
+        design, classes = _settle(learned)
+        groups = {
+            label: moments.with_levels(design.levels or ()).expanded(design.layout)
+            for label, moments in learned.state.groups.items()
+        }
+        unit = min((moments.scale[0] for moments in groups.values()), default=1.0)
+        weights = np.array(
+            [
+                groups[c].weight * (unit / groups[c].scale[0]) if c in groups else 0.0
+                for c in classes
+            ]
+        )
+        priors = _priors(learned.settings["priors"], classes, weights / (weights.sum() or 1.0))
+        pairs = [(label, groups.get(label)) for label in classes]
+        fit = fit_qda(
+            pairs, design.layout, design.term_names, priors, learned.settings["reg_param"]
+        )
+        warn_of_collinearity(design, fit.ignored, "they were left out")
+        attributes = {
+            "classes_": class_array(classes, learned.target),
+            "priors_": priors,
+            "means_": fit.means,
+            "covariance_": np.array(fit.covariances),
+        }
+        return Solution(design, fit.rule, attributes)
+
+    @property
+    def scalings_(self) -> list[np.ndarray]:
+        """Each class's variances along its principal axes, largest first."""
+        return list(np.linalg.eigvalsh(self.covariance_)[:, ::-1])
+
+    @property
+    def rotations_(self) -> list[np.ndarray]:
+        """Each class's principal axes, as columns."""
+        return list(np.linalg.eigh(self.covariance_)[1][:, :, ::-1])

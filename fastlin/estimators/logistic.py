@@ -1,0 +1,181 @@
+"""LogisticRegression."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastlin.block import LevelSet
+from fastlin.errors import SeparationWarning
+from fastlin.estimators.base import (
+    Fitted,
+    Learned,
+    Solution,
+    as_source,
+    flag,
+    require_choice,
+    require_number,
+    warn_of_collinearity,
+)
+from fastlin.estimators.classifier import (
+    ProbabilisticClassifier,
+    class_array,
+    class_factors,
+    require_two_classes,
+)
+from fastlin.features.categories import listing
+from fastlin.features.design import Design
+from fastlin.models.logistic import LogisticFit, Problem, fit_logistic
+from fastlin.passes.linear import LinearMap
+
+_SOLVERS = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class LogisticRegression(ProbabilisticClassifier):
+    """Minimise C * sum(w * loss) + sum(coef**2) / 2. C=np.inf is maximum likelihood.
+
+    `tol` bounds the coefficients' relative error. The solvers of scikit-learn that minimise this
+    objective are accepted by name, and like `random_state` have no effect.
+    """
+
+    coef_ = Fitted[np.ndarray]()
+    intercept_ = Fitted[np.ndarray]()
+    n_iter_ = Fitted[np.ndarray]()
+    converged_ = Fitted[bool]()
+
+    def __init__(
+        self,
+        penalty: str | None = "l2",
+        *,
+        C: float = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Mapping[Any, float] | str | None = None,
+        tol: float = 1e-8,
+        max_iter: int = 100,
+        warm_start: bool = False,
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        solver: str = "auto",
+        l1_ratio: float = 0.0,
+        random_state: Any = None,
+    ) -> None:
+        self.C, self.fit_intercept, self.class_weight = C, fit_intercept, class_weight
+        self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.penalty, self.l1_ratio = penalty, l1_ratio
+        self.solver, self.random_state = solver, random_state
+
+    def _settings(self) -> dict[str, Any]:
+        require_choice("penalty", self.penalty, ("l2", None))
+        require_choice("l1_ratio", self.l1_ratio, (0.0, None))
+        require_choice("solver", self.solver, _SOLVERS)
+        if math.inf != self.C:
+            require_number("C", self.C, 1e-300)
+        require_number("tol", self.tol)
+        require_number("max_iter", self.max_iter, whole=True)
+        C = math.inf if self.penalty is None else float(self.C)
+        return {
+            **super()._settings(),
+            "C": C,
+            "fit_intercept": flag("fit_intercept", self.fit_intercept),
+        }
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays or frames, or to a source that can be read more than once."""
+        settings = self._settings()
+        sweep, census = self._census(
+            self._first_sweep(as_source(X, y, sample_weight), repeated=True)
+        )
+        design, classes = sweep.encoding.design, sweep.encoding.classes or ()
+        totals = np.array([census.class_weights[label] for label in classes])
+        factors = class_factors(self.class_weight, classes, totals)
+        weights = totals * factors
+        require_two_classes(classes, weights)
+
+        # The model sees only the classes that have weight.
+        present = weights > 0
+        if not present.all():
+            sweep = sweep.settled(
+                design,
+                tuple(c for c, kept in zip(classes, present, strict=True) if kept),
+                skip_other_classes=True,
+            )
+        problem = Problem(
+            design.layout,
+            census.n_rows,
+            weights[present],
+            None if (factors[present] == 1).all() else factors[present],
+            settings["C"],
+            settings["fit_intercept"],
+            len(classes) > 2,
+        )
+        start = self._warm_start(design, classes) if present.all() else None
+        fit = fit_logistic(sweep, problem, max(self.tol, 1e-14), self.max_iter, start)
+        self._report(design, fit)
+
+        rule = _rule(design, fit, present)
+        attributes = {
+            "classes_": class_array(classes, sweep.target),
+            "coef_": rule.coef,
+            "intercept_": rule.intercept(),
+            "n_iter_": np.array([fit.n_iter], dtype=np.int32),
+            "converged_": fit.outcome == "converged",
+        }
+        solution = Solution(design, rule, attributes)
+        self._learned = Learned(
+            design, settings, census.n_rows, sweep.n_dropped, sweep.target, fit, solution
+        )
+        return self
+
+    def _warm_start(self, design: Design, classes: LevelSet) -> LinearMap | None:
+        if not (self.warm_start and self._learned):
+            return None
+        solution = self._solution()
+        rule = solution.rule
+        same = solution.design.terms == design.terms and tuple(self.classes_.tolist()) == classes
+        if not (same and isinstance(rule, LinearMap) and np.isfinite(rule.offset).all()):
+            return None
+        if len(classes) == 2:
+            return rule
+        return LinearMap(
+            design.layout,
+            rule.coef[1:] - rule.coef[0],
+            rule.offset[1:] - rule.offset[0],
+            rule.centre,
+        )
+
+    def _report(self, design: Design, fit: LogisticFit) -> None:
+        warn_of_collinearity(
+            design, fit.undetermined, "the shortest coefficients that fit were chosen"
+        )
+        if fit.outcome == "diverged":
+            warnings.warn(
+                f"The column(s) {listing(design.term_names(fit.separating), 20)} separate the "
+                "classes in some or all rows, so the likelihood has no maximum and their "
+                "coefficients grow without limit. Give C a finite value, or drop those columns.",
+                SeparationWarning,
+                stacklevel=3,
+            )
+        elif fit.outcome != "converged":
+            cure = (
+                "Raise max_iter" if fit.outcome == "exhausted" else "Rounding stopped it: raise tol"
+            )
+            message = f"The fit did not reach tol={self.tol} in {fit.n_iter} iterations. {cure}, or lower C."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _rule(design: Design, fit: LogisticFit, present: np.ndarray) -> LinearMap:
+    """With more than two classes, coefficients and intercepts sum to 0 over those present."""
+    if len(present) == 2:
+        return LinearMap(design.layout, fit.coef, fit.offset, fit.centre)
+    coef, offset = np.zeros((len(present), len(fit.centre))), np.full(len(present), -np.inf)
+    for target, relative in (coef, fit.coef), (offset, fit.offset):
+        target[present] = np.insert(relative, 0, 0.0, axis=0) - relative.sum(axis=0) / present.sum()
+    return LinearMap(design.layout, coef, offset, fit.centre)

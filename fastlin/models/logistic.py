@@ -1,0 +1,370 @@
+"""Logistic regression, binary and multinomial.
+
+The objective is (sum_i w_i loss_i + |coef|^2 / (2 C)) / sum_i w_i. Its unknowns theta are each
+class's intercept and slopes relative to class 0, on centred and standardised terms.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastlin.block import Rows
+from fastlin.layout import Layout
+from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.models.newton import Curvature, Minimum, Outcome, Point, minimise
+from fastlin.moments import Moments
+from fastlin.passes.linear import LinearMap
+from fastlin.passes.logistic import (
+    FeaturesPass,
+    Likelihood,
+    LikelihoodPass,
+    MarginsPass,
+    weigh_classes,
+)
+from fastlin.passes.sample import SamplePass, joined
+from fastlin.runtime import serial_blas
+from fastlin.wide import Wide
+
+MAX_HESSIAN = 2_000  # unknowns, with more than two classes
+_SAMPLE_BYTES = 16 << 20
+_NO_TERMS = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Problem:
+    layout: Layout
+    n_rows: int
+    class_weights: np.ndarray  # each class's total, with its factor; all positive
+    factors: np.ndarray | None
+    C: float
+    fit_intercept: bool
+    multinomial: bool  # the penalty is then on coefficients that sum to 0 over the classes
+
+
+@dataclass(slots=True)
+class LogisticFit:
+    coef: np.ndarray  # (classes - 1, terms), relative to class 0
+    offset: np.ndarray  # the scores at the centre
+    centre: np.ndarray
+    outcome: Outcome
+    n_iter: int
+    log_likelihood: float
+    undetermined: np.ndarray
+    separating: np.ndarray
+    # For maximum likelihood, R with R'R the covariance of each class's offset and coef in turn.
+    covariance_root: np.ndarray | None
+    condition: float
+
+
+class Coordinates:
+    """The standardised terms, and which of them take part."""
+
+    def __init__(self, problem: Problem, moments: Moments) -> None:
+        scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
+        if problem.fit_intercept:
+            mean, gram = moments.centred()
+        else:
+            mean, gram = Wide.zeros(len(moments.scale)), moments.about(np.zeros(len(moments.scale)))
+        squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
+        self.factor = Cholesky(gram[1:, 1:-1], noise_floor(squares, mean_squares))
+        self.scale, self.centre = scale, mean.rounded[1:] / scale
+
+        # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
+        strength = 1 / (problem.C * problem.class_weights.sum())
+        varies = np.isfinite(self.factor.floor)
+        spread = np.where(
+            varies, np.sqrt(np.abs(squares) / moments.weight) / scale, np.abs(self.centre)
+        )
+        spread = np.maximum(spread, math.sqrt(strength))
+        self.unit = np.ldexp(1.0, -np.frexp(np.append(0.75, np.where(spread > 0, spread, 0.75)))[1])
+        self.penalty = (math.sqrt(strength) * self.unit) ** 2
+        self.penalty[0] = 0.0
+
+        self.free = np.ones(len(self.unit), bool)
+        self.free[0] = problem.fit_intercept
+        if not self.is_penalised:
+            self.free[1 + self.factor.dropped] = False
+        gain = self.unit / np.append(1.0, scale)
+        lower = np.tril(gram.rounded[:, :-1]) * gain * gain[:, None] / moments.weight
+        self.second_moments = (lower + np.tril(lower, -1).T)[self.free][:, self.free]
+
+    def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
+        """The moments' cross-products about the centre, and the gains that standardise them."""
+        scale = moments.scale.copy()
+        point = np.zeros(len(scale))
+        point[1 : len(self.unit)] = self.centre * scale[1 : len(self.unit)]
+        scale[0], root = 1.0, math.sqrt(scale[0])
+        gain = 1 / (scale * root)
+        gain[: len(self.unit)] *= self.unit
+        return moments.about(point), gain
+
+
+class LogisticObjective:
+    def __init__(self, problem: Problem, rows: Rows, coordinates: Coordinates) -> None:
+        self.problem, self.rows, self.at = problem, rows, coordinates
+        self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
+        self.precise = False
+        self.direction: np.ndarray | None = None  # along which the classes separate
+        self.hessian: Wide | None = None  # the latest
+        self.condition = 1.0
+        self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
+        self.hessian_cost = self._cost(problem.n_rows)
+
+    def _cost(self, n_rows: int) -> float:
+        """Estimated in multiply-adds."""
+        k, layout = self.n_scores, self.problem.layout
+        size, width = k * (1 + layout.n_terms), 1 + len(layout.numeric)
+        if k > 1 and size > MAX_HESSIAN:
+            return math.inf
+        gradient = width * (2 * k + (12 if self.rows.in_memory else 60)) + 60 * k
+        products = width**2 / 2 + 4 * width + (width**2 + 600 if layout.has_levels else 0)
+        return (n_rows * products * k * (k + 1) / 2 + size**3 / 4 + 30 * size**2) / (
+            n_rows * gradient + 2e6
+        )
+
+    def scores(self, theta: np.ndarray) -> LinearMap:
+        at = self.at
+        return LinearMap(self.problem.layout, theta[:, 1:], theta[:, 0], at.centre, at.unit[1:])
+
+    def evaluate(self, theta: np.ndarray, hessian: bool) -> Point:
+        scale = 1 / self.problem.class_weights.sum()
+        task = LikelihoodPass(self.scores(theta), self.factors, scale, hessian, self.precise)
+        sums = self.rows.reduce(task)
+        assert sums is not None
+        curvature = self._curvature(sums) if hessian else None
+        if hessian and curvature is None:
+            self.precise = True
+            return self.evaluate(theta, hessian)
+        pull = self.coupling @ theta * self.at.penalty
+        loss = sums.loss + float(np.vdot(pull, theta)) / 2
+        return Point(theta, loss, (self._gradient(sums) + pull) * self.at.free, curvature)
+
+    def _gradient(self, sums: Likelihood) -> np.ndarray:
+        layout, at = self.problem.layout, self.at
+        if sums.residuals:
+            gram, gain = at.about_centre(sums.residuals[0].expanded(layout))
+            m = len(at.unit)
+            return gram.rounded[m:, :m] * gain[:m] * gain[m:, None]
+        if not layout.has_levels:
+            return sums.gradient
+        total, numeric = sums.gradient[:, :1], sums.gradient[:, 1:]
+        slopes = layout.gather(numeric / at.unit[1 + layout.numeric], sums.level_gradient)
+        slopes -= total * (at.centre - layout.numeric_only(at.centre))
+        return np.hstack([total, slopes * at.unit[1:]])
+
+    def _curvature(self, sums: Likelihood) -> Curvature | None:
+        """The factorised Hessian, or None if it needs more precise sums."""
+        at, free = self.at, np.flatnonzero(np.tile(self.at.free, self.n_scores))
+        pairs: Any = sums.curvatures
+        if sums.pairs:
+            moved = [
+                at.about_centre(moments.expanded(self.problem.layout)) for moments in sums.pairs
+            ]
+            pairs = [gram[:, :-1].mirrored().scaled(gain * gain[:, None]) for gram, gain in moved]
+            pairs = pairs if self.precise else [pair.rounded for pair in pairs]
+        hessian = self._assemble(pairs)
+        if len(free) < hessian.shape[0]:
+            hessian = hessian[free][:, free]
+
+        if self.precise:
+            factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
+            self.hessian, self.condition = hessian, 1 / factor.pivots().min(initial=1)
+
+            def solve(vector: np.ndarray) -> np.ndarray:
+                return factor.solve(Wide.of(vector[None])).rounded[0]
+        else:
+            lower, failed = lapack.dpotrf(hessian, lower=True)
+            self.condition = (
+                math.inf if failed else (hessian.diagonal() / lower.diagonal() ** 2).max()
+            )
+            if self.condition > 1e9:
+                return None
+            self.hessian = Wide.of(hessian)
+
+            def solve(vector: np.ndarray) -> np.ndarray:
+                return lapack.dpotrs(lower, vector, lower=True)[0]
+
+        def solve_free(gradient: np.ndarray) -> np.ndarray:
+            step = np.zeros(gradient.size)
+            step[free] = solve(gradient.ravel()[free])
+            return step.reshape(gradient.shape)
+
+        return Curvature(solve_free, "full")
+
+    def _assemble(self, pairs: Any) -> Any:
+        """The lower triangle, from each pair's S = sum w p_k p_l x x'. It takes Wide or float64."""
+        m, n_scores = len(self.at.unit), self.n_scores
+        if n_scores == 1:
+            return pairs[0] + np.diag(self.coupling[0, 0] * self.at.penalty)
+        hessian: Any = np.kron(self.coupling, np.diag(self.at.penalty))
+        if self.precise:
+            hessian = Wide.of(hessian)
+        elif isinstance(pairs, np.ndarray):
+            pairs = np.where(np.tri(m, dtype=bool), pairs, pairs.swapaxes(1, 2))
+        blocks, scatters = [slice(k * m, (k + 1) * m) for k in range(n_scores)], iter(pairs)
+        for k, own in enumerate(blocks):
+            hessian[own, own] += next(scatters)  # paired with class 0
+            for other in blocks[:k]:
+                scatter = next(scatters)
+                hessian[own, own] += scatter
+                hessian[other, other] += scatter
+                hessian[own, other] -= scatter
+        return hessian
+
+    def rough_curvature(self) -> Curvature:
+        """The Hessian as if each class were as likely in every row: share_k * E[x x'] + penalty."""
+        at, shares = self.at, self.problem.class_weights / self.problem.class_weights.sum()
+        penalty, free = at.penalty[at.free], at.free
+        # Axes on which both the second moments and the penalty are diagonal.
+        values, vectors = np.linalg.eigh(at.second_moments + np.diag(penalty))
+        axes = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
+        penalised, turn = np.linalg.eigh(axes.T * penalty @ axes)
+        axes, penalised = axes @ turn, np.clip(penalised, 0, 1) * (1 + (self.n_scores == 1))
+        stiffness = shares[:, None] * np.maximum(1 - penalised, 0) / 2 + penalised
+
+        def solve(gradient: np.ndarray) -> np.ndarray:
+            of_all = np.vstack([-gradient.sum(axis=0), gradient])[:, free]
+            moves, step = (of_all @ axes / stiffness) @ axes.T, np.zeros(gradient.shape)
+            step[:, free] = moves[1:] - moves[0]
+            return step
+
+        return Curvature(solve, "rough")
+
+    def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float:
+        """Entry by entry, with small ones held to a share of the typical; and in the user's units."""
+        typical = math.sqrt(np.vdot(theta[:, 1:], theta[:, 1:]) / max(theta[:, 1:].size, 1))
+        scale = np.maximum(np.abs(theta), max(0.03 * typical, 1e-6))
+        unit = self.at.unit[1:] / self.at.unit[1:].max(initial=0)
+        largest = (np.maximum(np.abs(theta[:, 1:]), 1e-6) * unit).max(initial=1e-300)
+        in_units = np.abs(step[:, 1:] * unit).max(initial=0) / largest
+        return max((np.abs(step) / scale).max(), in_units, 1e-300)
+
+    def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
+        """Separation: along some direction no row's own class loses ground, and some gain."""
+        if self.at.is_penalised or decrement > 1e-7:
+            return False
+        for direction in step, theta:
+            margins = self.rows.reduce(MarginsPass(self.scores(direction)))
+            if margins and margins[1] > 0.1 and margins[0] >= -1e-11 * margins[1]:
+                self.direction = direction
+                return True
+        return False
+
+    def sharpen(self) -> bool:
+        was_precise, self.precise = self.precise, True
+        return not was_precise
+
+
+def fit_logistic(
+    rows: Rows, problem: Problem, tol: float, max_iter: int, start: LinearMap | None = None
+) -> LogisticFit:
+    """Start from a fit to a sample where the rows are many, and finish on all of them."""
+    with serial_blas(len(problem.class_weights) * problem.layout.n_terms):
+        sample, n_sampled = _draw_sample(rows, problem)
+        at = _coordinates(sample, problem, None) if sample else None
+        representative = at is not None and at.factor.rank == problem.layout.n_terms
+        if at is None or not representative:
+            at = _coordinates(rows, problem, problem.factors)
+        objective = LogisticObjective(problem, rows, at)
+        theta = _starting_point(problem, at, start)
+        curvature = objective.rough_curvature() if objective.hessian_cost > 1.2 else None
+        if sample and start is None:
+            preview = LogisticObjective(
+                replace(problem, n_rows=n_sampled, factors=None), sample, at
+            )
+            found = minimise(preview, theta, curvature, 0.3, 8)
+            if found.outcome == "converged":
+                theta = found.theta
+                if (
+                    representative
+                    and preview.hessian_cost < math.inf
+                    and objective.hessian_cost >= 3
+                ):
+                    curvature = preview.evaluate(theta, hessian=True).curvature
+                    assert curvature is not None
+                    curvature.quality = "sampled"
+                elif objective.hessian_cost < 3:
+                    curvature = None
+        minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised)
+        return _result(objective, minimum)
+
+
+def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
+    """Rare classes get more than their share of it."""
+    layout, weights = problem.layout, problem.class_weights
+    size = min(problem.n_rows // 16, _SAMPLE_BYTES // (8 * len(layout.numeric) + 32))
+    if size < max(2000, 20 * (len(weights) - 1) * (1 + layout.n_terms)):
+        return None, 0
+    shares = np.sqrt(weights) / np.sqrt(weights).sum()
+    factors = 1.0 if problem.factors is None else problem.factors
+    block = joined(rows.reduce(SamplePass(size * shares / weights * factors)) or [])
+    if problem.factors is not None:
+        block = weigh_classes(block, problem.factors)
+    return rows.holding(block), block.n_rows
+
+
+def _coordinates(rows: Rows, problem: Problem, factors: np.ndarray | None) -> Coordinates:
+    moments = rows.reduce(FeaturesPass(factors=factors))
+    assert moments is not None
+    return Coordinates(problem, moments.expanded(problem.layout))
+
+
+def _starting_point(problem: Problem, at: Coordinates, start: LinearMap | None) -> np.ndarray:
+    weights = problem.class_weights
+    theta = np.zeros((len(weights) - 1, len(at.unit)))
+    if start is None:
+        theta[:, 0] = np.log(weights[1:] / weights[0])
+    else:
+        theta[:, 0] = start.offset + start.coef @ (at.centre - start.centre)
+        theta[:, 1:] = start.coef / at.unit[1:]
+    return theta * at.free
+
+
+def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
+    at, problem, theta = objective.at, objective.problem, minimum.theta
+    coef, open_terms, separating = theta[:, 1:] * at.unit[1:], _NO_TERMS, _NO_TERMS
+    if not at.is_penalised and len(dropped := at.factor.dropped):
+        combination = at.factor.dependencies() * at.scale / at.scale[dropped, None]
+        coef, open_terms = (
+            spread_over_dependents(coef, dropped, combination),
+            undetermined(dropped, combination),
+        )
+    if objective.direction is not None:
+        strength = np.abs(objective.direction[:, 1:]).max(axis=0)
+        separating = np.flatnonzero(strength >= 0.15 * strength.max(initial=0))
+
+    root, total = None, problem.class_weights.sum()
+    if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
+        if objective.condition > 1e4 and objective.sharpen():
+            objective.evaluate(theta, hessian=True)
+        root = _covariance_root(objective.hessian, at, len(theta)) / math.sqrt(total)
+    last = minimum.point.theta
+    loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
+    return LogisticFit(
+        coef,
+        theta[:, 0],
+        at.centre,
+        minimum.outcome,
+        minimum.n_iter,
+        -loss * total,
+        open_terms,
+        separating,
+        root,
+        math.sqrt(objective.condition),
+    )
+
+
+def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> np.ndarray:
+    """R such that R'R is the inverse Hessian in the user's units."""
+    whitener = Cholesky(
+        hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14)
+    ).whitener()
+    root = np.zeros((len(whitener), n_scores * len(at.unit)))
+    root[:, np.tile(at.free, n_scores)] = whitener
+    return root * np.tile(at.unit, n_scores)

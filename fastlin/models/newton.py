@@ -1,0 +1,157 @@
+"""Minimising a smooth convex objective: Newton steps where they pay, and L-BFGS between them."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+Outcome = Literal["converged", "diverged", "stalled", "exhausted"]
+
+_MEMORY = 40
+_CHEAP_STEPS = 10  # steps without any Hessian that count as one iteration
+
+
+@dataclass(slots=True)
+class Curvature:
+    solve: Callable[[np.ndarray], np.ndarray]  # applies the inverse Hessian, or a stand-in for it
+    quality: Literal["rough", "sampled", "full"]
+
+
+@dataclass(slots=True)
+class Point:
+    theta: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    curvature: Curvature | None  # the Hessian here, if it was asked for
+
+
+class Objective(Protocol):
+    hessian_cost: float  # in evaluations without it; infinite if it is too large to hold
+
+    def evaluate(self, theta: np.ndarray, hessian: bool) -> Point: ...
+
+    def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float: ...
+
+    def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
+        """Whether the loss falls for ever along some direction that these suggest."""
+
+    def sharpen(self) -> bool:
+        """Turn to slower, more precise evaluations. False if there are none left."""
+
+
+@dataclass(slots=True)
+class Minimum:
+    theta: np.ndarray
+    outcome: Outcome
+    n_iter: int
+    point: Point  # the last evaluation: theta is at most one tiny step from it
+
+
+def minimise(
+    objective: Objective,
+    theta: np.ndarray,
+    curvature: Curvature | None,
+    tol: float,
+    max_iter: int,
+    final_hessian: bool = False,
+) -> Minimum:
+    """Stop when the estimated relative error of theta is below tol.
+
+    Without a `curvature` to start from, the first step takes the Hessian.
+
+    The next step estimates the error. It is trusted in proportion to how fast steps have been
+    shrinking, and to how much is known of the Hessian.
+    """
+    cost = objective.hessian_cost
+    final_hessian = final_hessian and cost < math.inf
+    point = objective.evaluate(theta, hessian=curvature is None)
+    memory = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=_MEMORY)
+    iterations, age, previous, smallest, idle = 0.0, 0, math.inf, math.inf, 0
+    outcome: Outcome = "exhausted"
+    while True:
+        if point.curvature:
+            curvature, age = point.curvature, 0
+            memory.clear()
+        assert curvature is not None
+        step = -_inverse_hessian_times(point.gradient, curvature, memory)
+        decrement = -_dot(point.gradient, step)
+        size = objective.relative_size(step, point.theta)
+        rate = min(size / previous, 1.0) if previous < math.inf else 0.1
+        least_doubt = {"full": 0.1, "sampled": 3.0, "rough": 30.0}[curvature.quality]
+        close = size * max(10 * rate, least_doubt) <= tol
+        # A kept Hessian must be taken at the answer, not merely near it.
+        if close and not (final_hessian and not (point.curvature and size <= tol / 10)):
+            return Minimum(point.theta + step, "converged", math.ceil(iterations) or 1, point)
+        if size > 1e-3 and objective.recedes(point.theta, step, decrement):
+            outcome = "diverged"
+            break
+        if iterations >= max_iter:
+            break
+
+        idle, smallest = (
+            (0, size) if size < smallest or decrement > 1e-13 * point.loss else (idle + 1, smallest)
+        )
+        steps_left = math.log(tol / size) / math.log(min(rate, 0.95)) if size > tol else 0
+        hessian = cost < 1.2 or (age + 1 >= cost / 2 and steps_left > cost + 2)
+        hessian |= final_hessian and size * rate <= tol / 10
+        after = (
+            None
+            if idle > (8 if cost < math.inf else 50)
+            else _line_search(objective, point, step, hessian)
+        )
+        if after is None:  # the curvature misleads, or rounding has caught up with the gradient
+            stale = point.curvature is None and cost < math.inf and not idle
+            if not (stale or objective.sharpen() or memory):
+                outcome = "stalled"
+                break
+            memory.clear()
+            after, idle, smallest = objective.evaluate(point.theta, cost < math.inf), 0, math.inf
+        else:
+            moved, turned = after.theta - point.theta, after.gradient - point.gradient
+            if (bend := _dot(moved, turned)) > 0:
+                memory.append((moved, turned, 1 / bend))
+        iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
+        point, previous, age = after, size, age + 1
+    return Minimum(point.theta, outcome, math.ceil(iterations) or 1, point)
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.vdot(a, b))
+
+
+def _inverse_hessian_times(
+    gradient: np.ndarray, curvature: Curvature, memory: deque[tuple[np.ndarray, np.ndarray, float]]
+) -> np.ndarray:
+    """The two-loop recursion of L-BFGS (Nocedal, 1980), around the curvature in hand."""
+    vector, amounts = gradient, []
+    for moved, turned, weight in reversed(memory):
+        amounts.append(weight * _dot(moved, vector))
+        vector = vector - amounts[-1] * turned
+    vector = curvature.solve(vector)
+    if memory and curvature.quality == "rough":  # right in shape at best, so fit its size
+        _, turned, weight = memory[-1]
+        vector = vector / (weight * _dot(turned, curvature.solve(turned)))
+    for (moved, turned, weight), amount in zip(memory, reversed(amounts), strict=True):
+        vector = vector + (amount - weight * _dot(turned, vector)) * moved
+    return vector
+
+
+def _line_search(
+    objective: Objective, point: Point, step: np.ndarray, hessian: bool
+) -> Point | None:
+    """Shorten the step until the loss falls enough, allowing for rounding in the loss."""
+    slope, length = _dot(point.gradient, step), 1.0
+    for _ in range(30 if slope < 0 else 0):
+        after = objective.evaluate(point.theta + length * step, hessian)
+        # By convexity the loss has fallen if it is still falling, however it was rounded.
+        falling = _dot(after.gradient, step) <= 0
+        if falling or after.loss <= point.loss * (1 + 1e-14) + 1e-4 * length * slope:
+            return after
+        excess = after.loss - point.loss - length * slope
+        length *= min(max(-slope * length / (2 * excess), 0.05), 0.5)
+    return None
