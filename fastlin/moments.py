@@ -21,7 +21,7 @@ EXACT, CHECKED, UNCHECKED = range(3)
 _NO_SUMS = Wide.zeros(0, 0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Moments:
     """Sums of (w * scale[0]) * u_i * u_j, where u_0 = 1 and u_j = z_j * scale[j] - shift[j].
 

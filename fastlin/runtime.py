@@ -79,8 +79,6 @@ def reduce_tasks(
     n_threads: int,
 ) -> State | None:
     """The merged results of task(0) ... task(n_tasks - 1)."""
-    if n_tasks == 1:
-        return task(0)
     tree = _MergeTree(merge, n_tasks)
     run_tasks(lambda index: tree.add(index, task(index)), n_tasks, n_threads)
     return tree.result

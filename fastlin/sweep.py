@@ -27,10 +27,11 @@ _MOST_ROWS = 1 << 18  # bounds a task's temporaries
 _MOST_EXPANDED_VALUES = 1 << 19  # of basis functions
 _SAMPLE_ROWS = 2048
 _KEPT_BYTES = 32 << 20
+_SILENCE = contextlib.nullcontext()
 _NO_TARGET = np.zeros(0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Tally(Generic[State]):
     """A pass's state, which is None if no row was used, and the rows behind it."""
 
@@ -50,6 +51,8 @@ def cut(n_rows: int, cycles_per_row: float, min_rows: int = 0, n_expanded: int =
     is a power of two, which shares out evenly.
     """
     work = n_rows * cycles_per_row
+    if work < 2 * _SMALLEST_TASK and not n_expanded:
+        return [slice(0, n_rows)] * (n_rows > 0)
     wanted = max(math.sqrt(work / _SMALLEST_TASK), work / _LONGEST_TASK, n_rows / _MOST_ROWS, 1)
     count = 1 << round(math.log2(min(wanted, max(n_rows / max(min_rows, 1), 1))))
     step = -(-n_rows // max(count, -(-n_rows * n_expanded // _MOST_EXPANDED_VALUES)))
@@ -97,6 +100,8 @@ class Tasks:
                 advance(tally.n_read)
             return tally
 
+        if len(self.slices) == 1:
+            return summarise(0)
         # Each thread holds several double-double matrices of this width.
         n_threads = min(n_threads, memory_bytes() // (256 * self.width**2))
         merged = reduce_tasks(summarise, lambda a, b: a.merge(b, task), len(self.slices), n_threads)
@@ -202,7 +207,7 @@ class Sweep:
 
     def _progress(self) -> contextlib.AbstractContextManager[Callable[[int], Any] | None]:
         if not self.verbose:
-            return contextlib.nullcontext()
+            return _SILENCE
         return progress_bar(lambda: self._n_read or self.source.count_rows(), self.encoding.model)
 
     @property

@@ -23,9 +23,9 @@ class Wide:
     def of(values: Operand) -> Wide:
         if isinstance(values, Wide):
             return values
-        wide = Wide.zeros(*np.shape(values))
-        wide.parts[0] = values
-        return wide
+        parts = np.zeros((2, *getattr(values, "shape", ())))
+        parts[0] = values
+        return Wide(parts)
 
     @staticmethod
     def zeros(*shape: int) -> Wide:
@@ -55,7 +55,8 @@ class Wide:
 
     def mirrored(self) -> Wide:
         """The symmetric matrix that has this one's lower triangle."""
-        lower = np.tri(self.shape[0], dtype=bool)
+        positions = np.arange(self.parts.shape[1])
+        lower = positions[:, None] >= positions
         return Wide(np.where(lower, self.parts, self.parts.swapaxes(1, 2)))
 
     def scaled(self, powers_of_two: np.ndarray | float) -> Wide:
@@ -112,14 +113,19 @@ def _both(index: Any) -> tuple[Any, ...]:
 
 def _as_matrix(wide: Wide) -> np.ndarray:
     parts = wide.parts
-    parts = parts.reshape((2, 1, 1)[: 4 - parts.ndim] + parts.shape[1:])
+    if parts.ndim < 3:
+        parts = parts.reshape(2, 1, parts.size // 2)
     return parts if parts.flags.carray else parts.copy()
 
 
 def _elementwise(operation: int, left: Wide, right: Operand) -> Wide:
     right = Wide.of(right)
     a, b = _as_matrix(left), _as_matrix(right)
-    shape = a.shape if a.shape == b.shape else np.broadcast(a, b).shape
+    (_, a_rows, a_columns), (_, b_rows, b_columns) = a.shape, b.shape
+    shape = 2, b_rows if a_rows == 1 else a_rows, b_columns if a_columns == 1 else a_columns
+    if b_rows not in (1, shape[1]) or b_columns not in (1, shape[2]):
+        raise ValueError(f"Shapes {left.shape} and {right.shape} do not broadcast.")
     out = np.empty(shape)
     dd.elementwise(operation, a, b, out)
-    return Wide(out.reshape((2, *shape[4 - max(left.parts.ndim, right.parts.ndim) :])))
+    ndim = max(left.parts.ndim, right.parts.ndim)
+    return Wide(out if ndim == 3 else out[:, 0] if ndim == 2 else out[:, 0, 0])

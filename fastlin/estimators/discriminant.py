@@ -28,7 +28,13 @@ from fastlin.estimators.classifier import (
 )
 from fastlin.estimators.one_pass import OnePassModel
 from fastlin.features.design import Design
-from fastlin.models.discriminant import PooledScatter, fit_lda, fit_qda, ledoit_wolf
+from fastlin.models.discriminant import (
+    PooledScatter,
+    fisher_coordinates,
+    fit_lda,
+    fit_qda,
+    ledoit_wolf,
+)
 from fastlin.passes.classes import POOLED, FourthPowersPass, PerClassPass, PooledPass
 from fastlin.passes.linear import LinearMap
 from fastlin.sweep import Sweep
@@ -145,8 +151,6 @@ class LinearDiscriminantAnalysis(
     coef_ = Fitted[np.ndarray]()
     intercept_ = Fitted[np.ndarray]()
     xbar_ = Fitted[np.ndarray]()
-    scalings_ = Fitted[np.ndarray]()
-    explained_variance_ratio_ = Fitted[np.ndarray]()
     shrinkage_ = Fitted[float]()
 
     def __init__(
@@ -195,7 +199,7 @@ class LinearDiscriminantAnalysis(
         settings = learned.settings
         priors = _priors(settings["priors"], classes, scatter.shares)
         most = min(len(classes) - 1, design.layout.n_terms)
-        if (n_components := settings["n_components"] or most) > most:
+        if (settings["n_components"] or most) > most:
             raise ValueError(
                 "n_components cannot be larger than min(n_features, n_classes - 1), "
                 f"which is {most}. Lower it."
@@ -204,7 +208,6 @@ class LinearDiscriminantAnalysis(
         shrinkage = settings["chosen_shrinkage"] if automatic else settings["shrinkage"] or 0.0
         fit = fit_lda(scatter, design.layout, design.term_names, priors, shrinkage, automatic)
         warn_of_collinearity(design, fit.undetermined, "only the directions that vary were used")
-        scalings, shares = fit.coordinates(priors)
         attributes = {
             "classes_": class_array(classes, learned.target),
             "priors_": priors,
@@ -213,11 +216,26 @@ class LinearDiscriminantAnalysis(
             "covariance_": fit.covariance,
             "coef_": fit.rule.coef,
             "intercept_": fit.rule.intercept(),
-            "scalings_": scalings,
-            "explained_variance_ratio_": shares[:n_components],
+            "_whitener": fit.whitener,
+            "_gaps": fit.gaps,
             "shrinkage_": shrinkage,
         }
         return Solution(design, fit.rule, attributes)
+
+    def _coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        found = self._solution().attributes
+        if "_scalings" not in found:
+            axes, shares = fisher_coordinates(found["_whitener"], found["_gaps"], found["priors_"])
+            found.update(_shares=shares, _scalings=axes)
+        return found["_scalings"], found["_shares"]
+
+    @property
+    def scalings_(self) -> np.ndarray:
+        return self._coordinates()[0].copy()
+
+    @property
+    def explained_variance_ratio_(self) -> np.ndarray:
+        return self._coordinates()[1][: self._require_fit().settings["n_components"]].copy()
 
     @property
     def _n_features_out(self) -> int:

@@ -167,7 +167,9 @@ class LogisticRegression(ProbabilisticClassifier):
             cure = (
                 "Raise max_iter" if fit.outcome == "exhausted" else "Rounding stopped it: raise tol"
             )
-            message = f"The fit did not reach tol={self.tol} in {fit.n_iter} iterations. {cure}, or lower C."
+            message = (
+                f"tol={self.tol} was not reached in {fit.n_iter} iterations. {cure}, or lower C."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 

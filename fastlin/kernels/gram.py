@@ -121,6 +121,7 @@ def add_rounded(
     place, shape = new_place(table), (frame.shape[1], n_leading, sums.shape[2])
     z, targets = at(panel, 0), at(panel, n_leading * place[STRIDE])
     turns = tile_turns(shape, table[HEIGHT], FAST_WIDTH)
+    turns += len(levels[0]) * shape[0] * table[HEIGHT] * 3 // LANES**2
     for top in range(start, stop, table[HEIGHT]):
         pack_rooted(table, top, stop, frame, turns, place, z)
         if len(correction):

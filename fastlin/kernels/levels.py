@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numba import types
 
-from fastlin.kernels.cpu import LANES
+from fastlin.kernels.cpu import LANES, MAX_HEIGHT
 from fastlin.kernels.double_double import Pair, add_to
-from fastlin.kernels.panel import COUNT, INDEX, STRIDE, address_of, round_up
+from fastlin.kernels.panel import COUNT, FILLED, INDEX, STRIDE, Lookahead, address_of, round_up
 from fastlin.kernels.simd import (
     Operand,
     Pointer,
@@ -20,6 +20,7 @@ from fastlin.kernels.simd import (
     pointer,
     select,
     splat,
+    stack,
     transpose,
 )
 
@@ -79,21 +80,22 @@ def add_level_sums(
         hi = a.load(offset + r, lanes) * factor
         return hi, a.load(low + offset + r, lanes) * factor if exact else hi * 0.0
 
-    first_pair = Variable(0)
+    first_pair, starts = Variable(0), stack(MAX_HEIGHT, types.int64)
     for column in loop(0, table.shape[0]):
         codes = codes_of(table, column)
         own = sums + table[column * FIELDS + FIRST_LEVEL] * 2 * padded
-        for r in loop(0, count, LANES):  # padding rows add zeros
-            targets = [own + codes[index[r + i]] * 2 * padded for i in range(LANES)]
-            for j in loop(0, width, LANES):
-                square = [
-                    weighted(select(j + k < width, j + k, 0) * stride, r, LANES)
-                    for k in range(LANES)
-                ]
+        for r in loop(0, place[FILLED]):  # padding rows add zeros
+            starts[r] = codes[index[r]] * 2 * padded
+        for j in loop(0, width, LANES):
+            offsets = [select(j + k < width, j + k, 0) * stride for k in range(LANES)]
+            ahead = Lookahead(place, (count + (LANES - 1)) // LANES, 2, cost=3)
+            for r in loop(0, count, LANES):
+                ahead.advance()
+                square = [weighted(offset, r, LANES) for offset in offsets]
                 highs = transpose([hi for hi, _ in square])
                 lows = transpose([lo for _, lo in square]) if exact else [splat(-0.0)] * LANES
-                for target, hi, lo in zip(targets, highs, lows, strict=True):
-                    add_to(target + j, padded, (hi, lo))
+                for i, term in enumerate(zip(highs, lows, strict=True)):
+                    add_to(own + (starts[r + i] + j), padded, term)
         for earlier in loop(0, column):
             others, n_others = codes_of(table, earlier), table[earlier * FIELDS + N_LEVELS]
             for r in loop(0, count):

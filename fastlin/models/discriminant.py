@@ -82,19 +82,21 @@ class LinearDiscriminant:
     xbar: np.ndarray  # the mean of the means, by the priors
     covariance: np.ndarray
     undetermined: np.ndarray
-    whitener: Callable[[], np.ndarray]  # A with A'A the (pseudo-)inverse of the covariance
+    whitener: np.ndarray  # A with A'A the (pseudo-)inverse of the covariance
     gaps: np.ndarray  # means - xbar, without cancellation
 
-    def coordinates(self, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fisher's discriminant directions, (terms, components), and their shares of the variance."""
-        with serial_blas(len(self.xbar)):
-            whitener = self.whitener()
-            sphered = self.gaps @ whitener.T
-            _, spread, axes = np.linalg.svd(np.sqrt(priors)[:, None] * sphered, full_matrices=False)
-            count = min(len(priors) - 1, len(spread))
-            # The sign puts the last class on the positive side, whatever the units.
-            axes = axes[:count] * np.where(axes[:count] @ sphered[-1] < 0, -1, 1)[:, None]
-            return whitener.T @ axes.T, spread[:count] ** 2 / ((spread**2).sum() or 1.0)
+
+def fisher_coordinates(
+    whitener: np.ndarray, gaps: np.ndarray, priors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The discriminant directions, (terms, components), and their shares of the variance."""
+    with serial_blas(gaps.shape[1]):
+        sphered = gaps @ whitener.T
+        _, spread, axes = np.linalg.svd(np.sqrt(priors)[:, None] * sphered, full_matrices=False)
+        count = min(len(priors) - 1, len(spread))
+        # The sign puts the last class on the positive side, whatever the units.
+        axes = axes[:count] * np.where(axes[:count] @ sphered[-1] < 0, -1, 1)[:, None]
+        return whitener.T @ axes.T, spread[:count] ** 2 / ((spread**2).sum() or 1.0)
 
 
 def fit_lda(
@@ -120,23 +122,18 @@ def fit_lda(
     middle = Wide.of(priors) @ scatter.gaps
     gaps = scatter.gaps - middle
 
-    def whitener() -> np.ndarray:
-        if not collinear:
-            return factor.whitener()
-        # The pseudo-inverse on standardised terms, so that units still do not matter.
-        gains = np.isfinite(factor.floor) / np.sqrt(np.maximum(factor.squares, 1e-300))
-        return np.linalg.pinv(factor.root() * gains, rtol=0).T * gains
-
     open_terms, collinear = factor.dropped, False
     if len(open_terms):
         combination = factor.dependencies()
         open_terms, collinear = undetermined(factor.dropped, combination), bool(combination.any())
         _require_overlap(scatter, factor, open_terms, names)
-    if collinear:
+    if collinear:  # the pseudo-inverse on standardised terms, so that units still do not matter
+        gains = np.isfinite(factor.floor) / np.sqrt(np.maximum(factor.squares, 1e-300))
         with serial_blas(len(scale)):
-            coef = Wide.of(gaps.rounded @ (sphering := whitener()).T @ sphering)
+            whitener = np.linalg.pinv(factor.root() * gains, rtol=0).T * gains
+            coef = Wide.of(gaps.rounded @ whitener.T @ whitener)
     else:
-        coef = factor.solve(gaps)
+        whitener, coef = factor.whitener(), factor.solve(gaps)
 
     xbar = scatter.mean + middle
     centre = xbar.rounded
@@ -153,7 +150,7 @@ def fit_lda(
         rule.centre,
         in_units,
         open_terms,
-        lambda: whitener() * scale,
+        whitener * scale,
         gaps.rounded / scale,
     )
 
@@ -271,7 +268,7 @@ def _refuse_singular(label: object, n_rows: int, n_terms: int, columns: list[str
         f"Class {label!r} has only {n_rows} sample(s), too few for a covariance of {n_terms} "
         "columns"
         if n_rows <= n_terms
-        else f"Within class {label!r}, the column(s) {listing(columns)} are constant or follow from others"
+        else f"In class {label!r}, the column(s) {listing(columns)} are constant or collinear"
     )
     raise ValueError(
         f"{cause}, so QDA cannot invert it. Set reg_param above 0, drop columns, or use LDA."

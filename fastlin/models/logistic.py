@@ -85,14 +85,21 @@ class Coordinates:
         self.unit = np.ldexp(1.0, -np.frexp(np.append(0.75, np.where(spread > 0, spread, 0.75)))[1])
         self.penalty = (math.sqrt(strength) * self.unit) ** 2
         self.penalty[0] = 0.0
+        self.relative_unit = np.append(0.0, self.unit[1:] / self.unit[1:].max(initial=0))
 
         self.free = np.ones(len(self.unit), bool)
         self.free[0] = problem.fit_intercept
         if not self.is_penalised:
             self.free[1 + self.factor.dropped] = False
-        gain = self.unit / np.append(1.0, scale)
-        lower = np.tril(gram.rounded[:, :-1]) * gain * gain[:, None] / moments.weight
-        self.second_moments = (lower + np.tril(lower, -1).T)[self.free][:, self.free]
+        self._gram = gram
+
+    def second_moments(self) -> np.ndarray:
+        """The mean of x x' for the standardised [1, terms] that take part."""
+        gain, products = (
+            self.unit / np.append(1.0, self.scale),
+            self._gram[:, :-1].mirrored().rounded,
+        )
+        return (products * gain * gain[:, None] / products[0, 0])[self.free][:, self.free]
 
     def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
         """The moments' cross-products about the centre, and the gains that standardise them."""
@@ -111,9 +118,10 @@ class LogisticObjective:
         self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
         self.precise = False
         self.direction: np.ndarray | None = None  # along which the classes separate
-        self.hessian: Wide | None = None  # the latest
+        self.hessian: Wide | np.ndarray | None = None  # the latest
         self.condition = 1.0
         self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
+        self._free = np.flatnonzero(np.concatenate([coordinates.free] * self.n_scores))
         self.hessian_cost = self._cost(problem.n_rows)
 
     def _cost(self, n_rows: int) -> float:
@@ -123,9 +131,9 @@ class LogisticObjective:
         if k > 1 and size > MAX_HESSIAN:
             return math.inf
         gradient = width * (2 * k + (12 if self.rows.in_memory else 60)) + 60 * k
-        products = width**2 / 2 + 4 * width + (width**2 + 600 if layout.has_levels else 0)
+        products = width**2 / 2 + 4 * width + 20 + (width**2 + 600 if layout.has_levels else 0)
         return (n_rows * products * k * (k + 1) / 2 + size**3 / 4 + 30 * size**2) / (
-            n_rows * gradient + 2e6
+            n_rows * gradient + 4e6
         )
 
     def scores(self, theta: np.ndarray) -> LinearMap:
@@ -160,7 +168,7 @@ class LogisticObjective:
 
     def _curvature(self, sums: Likelihood) -> Curvature | None:
         """The factorised Hessian, or None if it needs more precise sums."""
-        at, free = self.at, np.flatnonzero(np.tile(self.at.free, self.n_scores))
+        at, free = self.at, self._free
         pairs: Any = sums.curvatures
         if sums.pairs:
             moved = [
@@ -185,7 +193,7 @@ class LogisticObjective:
             )
             if self.condition > 1e9:
                 return None
-            self.hessian = Wide.of(hessian)
+            self.hessian = hessian
 
             def solve(vector: np.ndarray) -> np.ndarray:
                 return lapack.dpotrs(lower, vector, lower=True)[0]
@@ -202,7 +210,8 @@ class LogisticObjective:
         m, n_scores = len(self.at.unit), self.n_scores
         if n_scores == 1:
             return pairs[0] + np.diag(self.coupling[0, 0] * self.at.penalty)
-        hessian: Any = np.kron(self.coupling, np.diag(self.at.penalty))
+        hessian: Any = self.coupling[:, None, :, None] * np.diag(self.at.penalty)[:, None]
+        hessian = hessian.reshape(n_scores * m, n_scores * m)
         if self.precise:
             hessian = Wide.of(hessian)
         elif isinstance(pairs, np.ndarray):
@@ -222,7 +231,7 @@ class LogisticObjective:
         at, shares = self.at, self.problem.class_weights / self.problem.class_weights.sum()
         penalty, free = at.penalty[at.free], at.free
         # Axes on which both the second moments and the penalty are diagonal.
-        values, vectors = np.linalg.eigh(at.second_moments + np.diag(penalty))
+        values, vectors = np.linalg.eigh(at.second_moments() + np.diag(penalty))
         axes = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
         penalised, turn = np.linalg.eigh(axes.T * penalty @ axes)
         axes, penalised = axes @ turn, np.clip(penalised, 0, 1) * (1 + (self.n_scores == 1))
@@ -237,13 +246,12 @@ class LogisticObjective:
         return Curvature(solve, "rough")
 
     def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float:
-        """Entry by entry, with small ones held to a share of the typical; and in the user's units."""
-        typical = math.sqrt(np.vdot(theta[:, 1:], theta[:, 1:]) / max(theta[:, 1:].size, 1))
-        scale = np.maximum(np.abs(theta), max(0.03 * typical, 1e-6))
-        unit = self.at.unit[1:] / self.at.unit[1:].max(initial=0)
-        largest = (np.maximum(np.abs(theta[:, 1:]), 1e-6) * unit).max(initial=1e-300)
-        in_units = np.abs(step[:, 1:] * unit).max(initial=0) / largest
-        return max((np.abs(step) / scale).max(), in_units, 1e-300)
+        """Entry by entry, down to a share of the typical one, and overall in the user's units."""
+        sizes, steps, slopes = np.abs(theta), np.abs(step), theta[:, 1:].ravel()
+        typical = math.sqrt(slopes @ slopes / max(len(slopes), 1))
+        by_entry = (steps / np.maximum(sizes, max(0.03 * typical, 1e-6))).max()
+        unit = self.at.relative_unit
+        return max(by_entry, (steps * unit).max() / max((sizes * unit).max(), 1e-6), 1e-300)
 
     def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
         """Separation: along some direction no row's own class loses ground, and some gain."""
@@ -273,7 +281,7 @@ def fit_logistic(
             at = _coordinates(rows, problem, problem.factors)
         objective = LogisticObjective(problem, rows, at)
         theta = _starting_point(problem, at, start)
-        curvature = objective.rough_curvature() if objective.hessian_cost > 1.2 else None
+        curvature = objective.rough_curvature() if objective.hessian_cost > 0.5 else None
         if sample and start is None:
             preview = LogisticObjective(
                 replace(problem, n_rows=n_sampled, factors=None), sample, at
@@ -343,7 +351,7 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
     if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
         if objective.condition > 1e4 and objective.sharpen():
             objective.evaluate(theta, hessian=True)
-        root = _covariance_root(objective.hessian, at, len(theta)) / math.sqrt(total)
+        root = _covariance_root(Wide.of(objective.hessian), at, len(theta)) / math.sqrt(total)
     last = minimum.point.theta
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(

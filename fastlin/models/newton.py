@@ -96,9 +96,10 @@ def minimise(
         idle, smallest = (
             (0, size) if size < smallest or decrement > 1e-13 * point.loss else (idle + 1, smallest)
         )
-        steps_left = math.log(tol / size) / math.log(min(rate, 0.95)) if size > tol else 0
-        hessian = cost < 1.2 or (age + 1 >= cost / 2 and steps_left > cost + 2)
-        hessian |= final_hessian and size * rate <= tol / 10
+        distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
+        expected = _newton_rate(distance) if point.curvature else rate
+        hessian = age + 1 >= cost / 4 and _hessian_pays(cost, size / tol, expected, distance)
+        hessian |= final_hessian and size * expected <= tol / 10
         after = (
             None
             if idle > (8 if cost < math.inf else 50)
@@ -118,6 +119,25 @@ def minimise(
         iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
         point, previous, age = after, size, age + 1
     return Minimum(point.theta, outcome, math.ceil(iterations) or 1, point)
+
+
+def _newton_rate(distance: float) -> float:
+    """How much a step shrinks the error, with a Hessian from this far off the minimum."""
+    return min(max(distance / 2, 1e-12), 0.9)
+
+
+def _hessian_pays(cost: float, excess: float, rate: float, distance: float) -> bool:
+    """Whether the next point is the best one for a new Hessian, with errors `excess` times tol."""
+    rate = min(max(rate, 1e-12), 0.95)
+
+    def steps(excess: float, rate: float) -> float:
+        return max(math.log(excess) / -math.log(rate), 0)
+
+    now, later = (
+        wait + cost + steps(excess * rate**wait, _newton_rate(distance * rate**wait))
+        for wait in (1, 2)
+    )
+    return cost < 0.3 or now <= min(later + 0.5 * (rate > 0.2), steps(excess, rate))
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> float:

@@ -11,7 +11,7 @@ from fastlin.block import Block, LevelSet, Pass, union
 from fastlin.features.categories import used_levels
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Census:
     n_rows: int
     class_weights: dict[Hashable, float]  # 0 for a class whose rows all have weight 0

@@ -18,7 +18,7 @@ from fastlin.passes.quadratic import PanelTerms
 POOLED = ()  # the key of the only group when classes share their moments
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grouped:
     """Moments for each group of rows that has any."""
 

@@ -29,7 +29,7 @@ def weigh_classes(block: Block, factors: np.ndarray | None) -> Block:
     return replace(block, weights=weights)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Likelihood:
     loss: float
     gradient: np.ndarray  # (scores, 1 + numeric terms), for the columns as they were packed

@@ -12,7 +12,7 @@ from fastlin.kernels.codes import draw_rows
 
 @dataclass(frozen=True)
 class SamplePass(Pass[list[Block]]):
-    """Keep each row with the chance weight * rates[class], and raise its weight to make up for that.
+    """Keep each row with the chance weight * rates[class], and raise its weight to make up for it.
 
     The draw depends on the row's position alone, not on how the rows come in chunks.
     """
