@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracles import easy_problem
-from sklearn import linear_model
+from sklearn import discriminant_analysis, linear_model
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -18,10 +18,35 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastlin.RankWarning")
 ESTIMATORS = [
     (fastlin.LinearRegression(), linear_model.LinearRegression(), {"fit_intercept": [False, True]}),
     (fastlin.Ridge(), linear_model.Ridge(), {"alpha": [1e3, 0.1, 30]}),
+    (
+        fastlin.LinearDiscriminantAnalysis(),
+        discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr"),
+        {"shrinkage": [None, 0.9]},
+    ),
+    (
+        fastlin.QuadraticDiscriminantAnalysis(),
+        discriminant_analysis.QuadraticDiscriminantAnalysis(),
+        {"reg_param": [0.0, 0.5]},
+    ),
+    (fastlin.LogisticRegression(), linear_model.LogisticRegression(tol=1e-10), {"C": [0.01, 1]}),
+    (fastlin.Perceptron(), linear_model.Perceptron(), {"shuffle": [False], "eta0": [0.5, 1]}),
 ]
 
+# Why a weight of 2 cannot pass for a repeated row in scikit-learn's check.
+NOT_AS_REPEATED_ROWS = {
+    fastlin.Perceptron: "one large update is not two small ones",
+    fastlin.QuadraticDiscriminantAnalysis: "the check's data has a class of one row",
+}
 
-@parametrize_with_checks([ours for ours, _, _ in ESTIMATORS])
+
+def expected_failures(estimator):
+    reason = NOT_AS_REPEATED_ROWS.get(type(estimator))
+    return {"check_sample_weight_equivalence_on_dense_data": reason} if reason else {}
+
+
+@parametrize_with_checks(
+    [ours for ours, _, _ in ESTIMATORS], expected_failed_checks=expected_failures
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
