@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from class_oracles import class_problem
 
-from fastlin.cli import fit, main
+import fastlin
+from fastlin.cli import fit, main, models
 
 ROOT = Path(__file__).parents[1]
 HOUSES = str(ROOT / "examples" / "houses.csv")
@@ -61,12 +63,73 @@ def test_weights_gaps_and_several_targets(run):
         ('x,y\n"1,200",1\n', "--target y", ["line 2", "--decimal '.'"]),
         ("x,y\n1,2\n\n,3\n", "--target y", ["'x'", "line 4 of", "--missing drop"]),
         ("x,y\n", "--target y", ["rows"]),
+        (None, "--target price --model qda --tol none", ["--model logistic or perceptron"]),
+        ("x,y\n1,a\n2,a\n", "--target y --model logistic", ["class"]),
+        ("x,y\n1,a\n2,a\n3,rare\n", "--target y --model qda", ["'rare'", "--reg-param"]),
     ],
 )
 def test_bad_input_is_one_line_and_exit_code_2(run, content, flags, words):
     code, out, err = run(content, flags)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert all(word in err for word in words), err
+
+
+def labelled(labels):
+    X, y = class_problem(120, 2, len(labels))
+    y = np.array(labels)[y]
+    return X, y, "a,b,y\n" + "".join(f"{a},{b},{c}\n" for (a, b), c in zip(X, y, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "parameters"),
+    [
+        (["x", "y", "z"], "lda --priors .2,.3,.5", {"priors": [0.2, 0.3, 0.5]}),
+        ([3, 7], "lda --shrinkage auto --n-components 1", {"shrinkage": "auto"}),
+        ([3, 7], "logistic --C inf --class-weight 7=3", {"C": np.inf, "class_weight": {7: 3}}),
+        ([False, True], "logistic --class-weight true=3", {"class_weight": {True: 3}}),
+        (["no", "yes"], "logistic --class-weight no=.5", {"class_weight": {"no": 0.5}}),
+        ([1, 2, 3], "logistic --class-weight balanced", {"class_weight": "balanced"}),
+        (
+            [1, 2, 3],
+            "perceptron --no-shuffle --tol none --max-iter 3 --eta0 .5 --average",
+            {"shuffle": False, "tol": None, "max_iter": 3, "eta0": 0.5, "average": True},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_classifier_is_the_one_that_python_fits(run, labels, flags, parameters):
+    X, y, content = labelled(labels)
+    model = getattr(fastlin, models.MODELS[flags.split()[0]][0])(**parameters).fit(X, y)
+    result = json.loads(run(content, f"--target y --json --model {flags}")[1])
+    assert (result["terms"], result["classes"]) == (["intercept", "a", "b"], labels)
+    expected = np.column_stack([model.intercept_, model.coef_]).squeeze()
+    np.testing.assert_allclose(result["coef"], expected, rtol=1e-7, strict=True)
+    headings = run(content, f"--target y --model {flags}")[1].splitlines()[0].split()
+    assert headings == ["term", *map(str, labels[len(labels) == 2 :])]
+
+
+def test_qda_shows_its_class_means_and_covariances(run):
+    X, y, content = labelled(["p", "q"])
+    result = json.loads(run(content, "--target y --model qda --json")[1])
+    assert (result["terms"], result["n_obs"]) == (["a", "b"], 120)
+    np.testing.assert_allclose(result["coef"][1], X[y == "q"].mean(axis=0))
+    np.testing.assert_allclose(result["covariance"][1], np.cov(X[y == "q"].T, ddof=0))
+    assert run(content, "--target y --model qda")[1].split()[:4] == ["mean", "of", "p", "q"]
+
+
+@pytest.mark.filterwarnings("default")
+def test_separation_is_reported(run):
+    content = "x,y\n1,a\n2,a\n3,b\n4,b\n"
+    code, out, err = run(content, "--target y --model logistic --C inf --json")
+    assert (code, json.loads(out)["converged"], err.count("\n")) == (0, False, 1)
+    assert "'x'" in err
+
+
+def test_the_manual_names_every_flag():
+    manual = (ROOT / "docs" / "cli.md").read_text().replace("--no-", "--")
+    assert [
+        name for name in models.PARAMETERS if f"`--{name.replace('_', '-')}" not in manual
+    ] == []
 
 
 @pytest.mark.filterwarnings("default")

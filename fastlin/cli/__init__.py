@@ -68,5 +68,9 @@ def _with_flags(message: str, args: argparse.Namespace) -> str:
             return "--" + "no-" * (value == "False") + name.replace("_", "-")
         return f"--{name.replace('_', '-')} {value if value.isalnum() else match[2]}"
 
-    message = re.sub(r"""\b(\w+)=(['"]([^'"]+)['"]|(\w+))""", as_flag, message)
-    return " ".join(message.replace("skip_rows", "--skip-rows").splitlines())
+    message = re.sub(r"""\b(\w+)=(['"]([^'"]+)['"]|(?:np\.)?(\w+))""", as_flag, message)
+    # Only names with an underscore cannot be ordinary words. A quoted one is a column's.
+    for name in vars(args):
+        if "_" in name:
+            message = re.sub(rf"(?<![\w'\"]){name}\b", "--" + name.replace("_", "-"), message)
+    return " ".join(message.splitlines())

@@ -4,46 +4,107 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import fastlin
+from fastlin.cli.reading import column_list
 
-# The name after --model: the class, and the parameters that it takes.
+# The name after --model: the class, and the parameters that it takes besides n_jobs.
 MODELS = {
-    "linear": ("LinearRegression", ("fit_intercept", "solver", "n_jobs")),
-    "ridge": ("Ridge", ("alpha", "fit_intercept", "solver", "n_jobs")),
+    "linear": ("LinearRegression", "fit_intercept solver"),
+    "ridge": ("Ridge", "alpha fit_intercept solver"),
+    "lda": ("LinearDiscriminantAnalysis", "priors shrinkage n_components"),
+    "qda": ("QuadraticDiscriminantAnalysis", "priors reg_param"),
+    "logistic": ("LogisticRegression", "C fit_intercept class_weight tol max_iter"),
+    "perceptron": (
+        "Perceptron",
+        "fit_intercept max_iter tol eta0 shuffle random_state class_weight average n_shards",
+    ),
 }
 
+
+def _numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
+def _class_weights(text: str) -> dict[Any, float]:
+    """LABEL=W,LABEL=W. The labels are numbers, or Booleans, if all of them read as such."""
+    pairs = [pair.rsplit("=", 1) for pair in column_list(text)]
+    weights = {label.strip(): float(weight) for label, weight in pairs}
+    for read in (int, float, lambda label: {"true": True, "false": False}[label.lower()]):
+        with suppress(ValueError, KeyError):
+            return {read(label): weight for label, weight in weights.items()}
+    return weights
+
+
+def _option(read: Callable[[str], Any], form: str, **words: Any) -> dict[str, Any]:
+    """The settings of a flag whose value is one of the words, or else is written as `form`."""
+    forms = "|".join([form, *words])
+
+    def parse(text: str) -> Any:
+        try:
+            return words[text] if text in words else read(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {forms}, not {text!r}") from None
+
+    return {"type": parse, "metavar": forms}
+
+
+_NOT_GIVEN = object()  # None is a value: --tol none
+_SWITCH = {"action": argparse.BooleanOptionalAction}
+_COUNT = {"type": int, "metavar": "N"}
+
 # No flag has a default of its own, so the classes' defaults hold.
-PARAMETERS: dict[str, dict[str, Any]] = {
-    "alpha": {"type": float, "help": "ridge: the strength of the penalty (default: 1)"},
-    "fit_intercept": {
-        "action": argparse.BooleanOptionalAction,
-        "help": "whether the model has an intercept (default: it has)",
-    },
-    "solver": {"choices": ["auto", "cholesky", "qr"], "help": "default: auto"},
-    "n_jobs": {"type": int, "metavar": "N", "help": "threads for the arithmetic (default: all)"},
+PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
+    "fit_intercept": (_SWITCH, "whether the model has an intercept (default: it has)"),
+    "solver": ({"choices": ["auto", "cholesky", "qr"]}, "the method (default: auto)"),
+    "alpha": ({"type": float}, "the strength of the penalty (default: 1)"),
+    "priors": (_option(_numbers, "P,P"), "one for each class, in sorted order (default: shares)"),
+    "shrinkage": (_option(float, "NUMBER", auto="auto"), "from 0 to 1 (default: none)"),
+    "n_components": (_COUNT, "how many discriminant coordinates (default: all)"),
+    "reg_param": ({"type": float, "metavar": "R"}, "from 0 (the default) to 1"),
+    "C": ({"type": float}, "the inverse strength of the penalty, or inf for none (default: 1)"),
+    "class_weight": (
+        _option(_class_weights, "LABEL=W,LABEL=W", balanced="balanced"),
+        "a factor on each class's rows (default: 1)",
+    ),
+    "tol": (_option(float, "NUMBER", none=None), "when to stop"),
+    "max_iter": (_COUNT, "the most steps or epochs"),
+    "eta0": ({"type": float}, "the size of an update (default: 1)"),
+    "shuffle": (_SWITCH, "whether each epoch shuffles the rows (default: it does)"),
+    "random_state": ({"type": int, "metavar": "SEED"}, "the seed of the shuffles (default: 0)"),
+    "average": (_SWITCH, "whether to average the weights over all rows seen (default: no)"),
+    "n_shards": (_COUNT, "parts of the rows to train on at once (default: 1)"),
+    "n_jobs": (_COUNT, "threads for the arithmetic (default: all)"),
 }
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument("--model", choices=MODELS, default="linear", help="default: linear")
-    for name, settings in PARAMETERS.items():
-        group.add_argument(_flag(name), **settings)
+    for name, (settings, meaning) in PARAMETERS.items():
+        owners = _owners(name)
+        scope = "" if len(owners) == len(MODELS) else ", ".join(owners) + ": "
+        group.add_argument(_flag(name), **settings, default=_NOT_GIVEN, help=scope + meaning)
 
 
 def make_model(args: argparse.Namespace) -> Any:
-    class_name, accepted = MODELS[args.model]
-    given = {name: value for name in PARAMETERS if (value := getattr(args, name)) is not None}
+    given = {name: value for name in PARAMETERS if (value := getattr(args, name)) is not _NOT_GIVEN}
     for name in given:
-        if name not in accepted:
-            owners = " or ".join(model for model, (_, names) in MODELS.items() if name in names)
+        if args.model not in _owners(name):
             raise ValueError(
                 f"{_flag(name)} does not apply to --model {args.model}. "
-                f"Leave it out, or use --model {owners}."
+                f"Leave it out, or use --model {' or '.join(_owners(name))}."
             )
-    return getattr(fastlin, class_name)(**given, verbose=sys.stderr.isatty())
+    return getattr(fastlin, MODELS[args.model][0])(**given, verbose=sys.stderr.isatty())
+
+
+def _owners(parameter: str) -> list[str]:
+    return [
+        model for model, (_, names) in MODELS.items() if parameter in [*names.split(), "n_jobs"]
+    ]
 
 
 def _flag(parameter: str) -> str:
