@@ -119,6 +119,7 @@ class LogisticObjective:
         self.precise = False
         self.direction: np.ndarray | None = None  # along which the classes separate
         self.hessian: Wide | np.ndarray | None = None  # the latest
+        self.curvature: Curvature | None = None  # its factors
         self.condition = 1.0
         self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
         self._free = np.flatnonzero(np.concatenate([coordinates.free] * self.n_scores))
@@ -149,6 +150,7 @@ class LogisticObjective:
         if hessian and curvature is None:
             self.precise = True
             return self.evaluate(theta, hessian)
+        self.curvature = curvature or self.curvature
         pull = self.coupling @ theta * self.at.penalty
         loss = sums.loss + float(np.vdot(pull, theta)) / 2
         return Point(theta, loss, (self._gradient(sums) + pull) * self.at.free, curvature)
@@ -289,16 +291,12 @@ def fit_logistic(
             found = minimise(preview, theta, curvature, 0.3, 8)
             if found.outcome == "converged":
                 theta = found.theta
-                if (
-                    representative
-                    and preview.hessian_cost < math.inf
-                    and objective.hessian_cost >= 3
-                ):
-                    curvature = preview.evaluate(theta, hessian=True).curvature
-                    assert curvature is not None
-                    curvature.quality = "sampled"
-                elif objective.hessian_cost < 3:
+                if objective.hessian_cost < (0.5 if representative else 3):
                     curvature = None
+                elif representative and preview.hessian_cost < math.inf:
+                    latest = preview.curvature or preview.evaluate(theta, hessian=True).curvature
+                    assert latest is not None
+                    curvature = Curvature(latest.solve, "sampled")
         minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised)
         return _result(objective, minimum)
 

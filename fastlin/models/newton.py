@@ -13,6 +13,8 @@ import numpy as np
 Outcome = Literal["converged", "diverged", "stalled", "exhausted"]
 
 _MEMORY = 40
+# The least multiple of a step that the error left after it is taken to be.
+_DOUBT = {"full": 0.1, "sampled": 3.0, "rough": 30.0}
 _CHEAP_STEPS = 10  # steps without any Hessian that count as one iteration
 
 
@@ -82,7 +84,7 @@ def minimise(
         decrement = -_dot(point.gradient, step)
         size = objective.relative_size(step, point.theta)
         rate = min(size / previous, 1.0) if previous < math.inf else 0.1
-        least_doubt = {"full": 0.1, "sampled": 3.0, "rough": 30.0}[curvature.quality]
+        least_doubt = _DOUBT[curvature.quality]
         close = size * max(10 * rate, least_doubt) <= tol
         # A kept Hessian must be taken at the answer, not merely near it.
         if close and not (final_hessian and not (point.curvature and size <= tol / 10)):
@@ -98,12 +100,14 @@ def minimise(
         )
         distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
         expected = _newton_rate(distance) if point.curvature else rate
-        hessian = age + 1 >= cost / 4 and _hessian_pays(cost, size / tol, expected, distance)
+        hessian = age + 1 >= cost / 4 and _hessian_pays(
+            cost, size / tol, expected, distance, least_doubt
+        )
         hessian |= final_hessian and size * expected <= tol / 10
         after = (
             None
             if idle > (8 if cost < math.inf else 50)
-            else _line_search(objective, point, step, hessian)
+            else _line_search(objective, point, step, bool(hessian))
         )
         if after is None:  # the curvature misleads, or rounding has caught up with the gradient
             stale = point.curvature is None and cost < math.inf and not idle
@@ -123,10 +127,10 @@ def minimise(
 
 def _newton_rate(distance: float) -> float:
     """How much a step shrinks the error, with a Hessian from this far off the minimum."""
-    return min(max(distance / 2, 1e-12), 0.9)
+    return min(max(distance / 3, 1e-12), 0.9)
 
 
-def _hessian_pays(cost: float, excess: float, rate: float, distance: float) -> bool:
+def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doubt: float) -> bool:
     """Whether the next point is the best one for a new Hessian, with errors `excess` times tol."""
     rate = min(max(rate, 1e-12), 0.95)
 
@@ -134,10 +138,12 @@ def _hessian_pays(cost: float, excess: float, rate: float, distance: float) -> b
         return max(math.log(excess) / -math.log(rate), 0)
 
     now, later = (
-        wait + cost + steps(excess * rate**wait, _newton_rate(distance * rate**wait))
+        wait
+        + cost
+        + steps(excess * rate**wait * _DOUBT["full"], _newton_rate(distance * rate**wait))
         for wait in (1, 2)
     )
-    return cost < 0.3 or now <= min(later + 0.5 * (rate > 0.2), steps(excess, rate))
+    return cost < 0.3 or now <= min(later + 0.5 * (rate > 0.2), steps(excess * doubt, rate))
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
