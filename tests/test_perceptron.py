@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastlin
 from fastlin import Perceptron
+from fastlin.block import Block
 from fastlin.passes import perceptron_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -113,6 +114,19 @@ def test_shuffles_are_uniform():
     assert np.abs(counts - 1000).max() < 120  # four standard deviations
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_long_epoch_visits_each_row_once_and_parts_grouped_neighbours(grouped):
+    labels = np.random.default_rng(0).integers(20, size=300_007, dtype=np.int32)
+    rows = np.flatnonzero(labels > 0)
+    block = Block(len(rows), [], rows=rows.copy(), labels=np.sort(labels) if grouped else labels)
+    visited = []
+    epoch = perceptron_order.shuffled(block, perceptron_order.Shuffler(0))
+    epoch(lambda part, *_: visited.append(part.rows))
+    order = np.concatenate(visited)
+    assert_array_equal(np.sort(order), rows)
+    assert np.mean(np.abs(np.diff(order)) < 16) < (0.001 if grouped else 0.02)
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("p", [2, 11])
 def test_every_container_gives_the_same_bits(p, shuffle):
@@ -127,7 +141,7 @@ def test_every_container_gives_the_same_bits(p, shuffle):
     assert_array_equal(weights_of(model.fit(fastlin.chunks(in_chunks(X, y)))), expected)
 
 
-@pytest.mark.parametrize("n", [600, 140_000])
+@pytest.mark.parametrize("n", [600, 180_000])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_categories_act_as_indicators_and_weightless_rows_do_not_exist(shuffle, n):
     X, y = problem(n, p=2)

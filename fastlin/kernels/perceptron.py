@@ -50,6 +50,7 @@ from fastlin.kernels.simd import (
     pointer,
     prefetch,
     select,
+    splat,
     stack,
     transpose,
     vector,
@@ -81,13 +82,19 @@ def numeric_slots(n_numeric: int) -> tuple[np.ndarray, int]:
 
 
 @inlined
-def _address_in_place(table: Pointer, top: Value, addresses: Pointer) -> None:
-    run = table + (HEADER + RUN)
-    for r in loop(0, table[HEIGHT] + _AHEAD):
-        row = Variable(minimum(top + r, table[N_ROWS] - 1))
+def _address_in_place(
+    table: Pointer, place: Pointer, top: Value, upcoming: Pointer, addresses: Pointer
+) -> None:
+    """Each row's address, and that of a row to prefetch meanwhile."""
+    run, index = table + (HEADER + RUN), place + INDEX
+    base, step, last = run[ADDRESS], run[ROW_STEP], table[N_ROWS] - 1
+    for r in loop(0, place[COUNT]):
+        row = Variable(minimum(top + r + _AHEAD, last))
         with when(table[ROWS] > 0):
             row.value = pointer(table[ROWS], types.int64)[row.value]
-        addresses[r] = run[ADDRESS] + row.value * run[ROW_STEP]
+        with when(top + r < upcoming.shape[0]):
+            row.value = upcoming[top + r]
+        addresses[2 * r], addresses[2 * r + 1] = base + index[r] * step, base + row.value * step
 
 
 @inlined
@@ -108,13 +115,13 @@ def _turn_panel(
             ]
             for i, values in enumerate(transpose(square)):
                 rows[(r + i) * width + j] = values
-    for r in loop(0, place[COUNT] + _AHEAD):
-        addresses[r] = (rows + minimum(r, place[COUNT]) * width).address
+    for r in loop(0, place[COUNT]):
+        addresses[2 * r] = splat((rows + r * width).address, 2)
 
 
 @inlined
 def _new_addresses() -> Pointer:
-    return stack(MAX_HEIGHT + _AHEAD, types.int64)
+    return stack(2 * MAX_HEIGHT, types.int64)
 
 
 @inlined
@@ -185,11 +192,11 @@ def _learn(
                     add(lagged + k * n_slots, step * (lag + r).to_float(), r, x, tail)
 
     for r in loop(0, count):
-        coming = addresses[r + _AHEAD]
+        coming = addresses[2 * r + 1]
         for offset in loop(0, width * 8, LINE):
             prefetch(coming + offset)
         prefetch(coming + (width * 8 - 1))
-        x = pointer(addresses[r])
+        x = pointer(addresses[2 * r])
         tail = select(fresh, x.load(width - LANES), 0.0)
         if group == 1:
             judge(0, score(weights, r, x, tail), r, x, tail)
@@ -206,6 +213,7 @@ def learn(
     table: np.ndarray,
     start: int,
     staging: Staging,
+    upcoming: np.ndarray,
     labels: np.ndarray,
     levels: np.ndarray,
     learner: Learner,
@@ -214,8 +222,8 @@ def learn(
 ) -> bool:
     """Learn from the table's rows, from `start` on. False if a score is not finite.
 
-    `bias` is 1 to learn an intercept. `lag` counts the averaged steps before these rows, and is
-    negative while averaging has yet to begin.
+    `upcoming` may name a row to prefetch at each step. `bias` is 1 to learn an intercept. `lag`
+    counts the averaged steps before these rows, and is negative until averaging begins.
     """
     frame, panel, by_rows = staging
     place, addresses = new_place(table), _new_addresses()
@@ -227,7 +235,7 @@ def learn(
             pack_weights(table, place, 1.0, panel, row_weights)
         else:
             locate(table, top, table[N_ROWS], 1, place, mask)
-            _address_in_place(table, top, addresses)
+            _address_in_place(table, place, top, upcoming, addresses)
             pack_weights(table, place, 1.0, mask, row_weights)
         rows = addresses, row_weights, labels, levels
         if len(learner[2]) == 1:
@@ -240,12 +248,24 @@ def learn(
 
 
 @kernel
-def shuffle(order: np.ndarray, start: int, stop: int, seed: int) -> None:
-    """Steps start to stop of a Fisher-Yates shuffle, which draws from SplitMix64."""
-    golden = np.uint64(0x9E3779B97F4A7C15)
-    for i in range(start, stop):
-        z = (np.uint64(seed) + np.uint64(i)) * golden
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        j = np.uint64(np.int64(np.int64(z >> np.uint64(12)) * 2.0**-52 * (i + 1)))
-        order[i], order[j] = order[j], order[i]
+def shuffle(order: np.ndarray, start: int, stop: int, window: int, seed: int) -> None:
+    """Steps start to stop of a Fisher-Yates shuffle of each window, drawing from SplitMix64."""
+    for first in range(start - start % window, stop, window):
+        for i in range(max(first, start), min(first + window, stop)):
+            z = (np.uint64(seed) + np.uint64(i)) * np.uint64(0x9E3779B97F4A7C15)
+            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            uniform = np.int64(z >> np.uint64(12)) * 2.0**-52
+            j = np.uint64(first + np.int64(uniform * (i + 1 - first)))
+            order[i], order[j] = order[j], order[i]
+
+
+@kernel
+def expand_runs(starts: np.ndarray, length: int, n_rows: int, out: np.ndarray) -> int:
+    """List the rows of each run, and return their number."""
+    count = 0
+    for start in starts:
+        for row in range(start, min(start + length, n_rows)):
+            out[count] = row
+            count += 1
+    return count

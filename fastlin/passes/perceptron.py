@@ -10,6 +10,7 @@ from fastlin.kernels.cpu import LANES, LINE
 from fastlin.kernels.panel import Reader, address_of, round_up, scratch
 from fastlin.kernels.perceptron import GROUP, LABEL, LEDGER, LOSS, MISTAKES, OTHER_STEP, OWN_STEP
 from fastlin.layout import Layout
+from fastlin.passes.perceptron_order import NO_ROWS
 from fastlin.runtime import run_tasks
 
 _WORK_PER_CALL = 1 << 25  # in products, so that Ctrl-C gets through
@@ -19,21 +20,26 @@ _WORK_PER_THREAD = 1 << 18
 class Shard:
     """One copy of the weights, and the rows that it has seen in this epoch."""
 
-    def __init__(self, weights: np.ndarray, ledger: np.ndarray, *level_map: np.ndarray) -> None:
+    def __init__(
+        self,
+        weights: np.ndarray,
+        ledger: np.ndarray,
+        level_map: tuple[np.ndarray, np.ndarray],
+        bias: float,
+    ) -> None:
         self.weights, self.ledger = _aligned(weights), _aligned(ledger)
         self.lagged, self.n_rows = _aligned(np.zeros(weights.shape)), 0
-        self._learner = (self.weights, self.lagged, self.ledger, level_map[0], level_map[1])
+        self._learner = (self.weights, self.lagged, self.ledger, *level_map)
+        self._bias, self.wait = bias, np.inf  # the epoch's first `wait` rows are not averaged
 
-    def learn(self, block: Block, start: int, stop: int, bias: float, wait: float) -> None:
-        """Learn from some of a block's rows. The epoch's first `wait` are not averaged."""
+    def learn(self, block: Block, upcoming: np.ndarray, start: int, stop: int) -> None:
         assert block.labels is not None
         reader = Reader(block.features, stop, block.rows, block.weights)
         staging = perceptron.IN_PLACE if _by_rows(block.features) else _staging(reader)
         table = levels.describe(block.codes, [len(own) for own in block.levels])
-        lag = int(max(self.n_rows - wait, start - stop))
-        if not perceptron.learn(
-            reader.table, start, staging, block.labels, table, self._learner, bias, lag
-        ):
+        lag = int(max(self.n_rows - self.wait, start - stop))
+        rows = reader.table, start, staging, upcoming, block.labels, table
+        if not perceptron.learn(*rows, self._learner, self._bias, lag):
             raise NotFinite
         self.n_rows += stop - start
 
@@ -68,10 +74,9 @@ class Learner:
         ledger[:, LABEL] = 1 if n == 1 else range(n)
         ledger[:, OWN_STEP], ledger[:, OTHER_STEP] = steps
         level_map = self._slots[layout.level_terms], layout.level_values
-        self._shards = [Shard(self._mixed, ledger, *level_map) for _ in range(n_shards)]
-        self._bias, self._n_threads = float(fit_intercept), n_threads
-        self._row_work = (intercept + 16) * shape[0]
-        self._wait = np.inf
+        bias = float(fit_intercept)
+        self._shards = [Shard(self._mixed, ledger, level_map, bias) for _ in range(n_shards)]
+        self._row_work, self._n_threads = (intercept + 16) * shape[0], n_threads
 
     @property
     def weights(self) -> np.ndarray:
@@ -82,11 +87,11 @@ class Learner:
 
     def begin(self, wait: float) -> None:
         """Start an epoch whose first `wait` rows are not averaged."""
-        self._wait = wait if wait == np.inf else wait // len(self._shards)
         for shard in self._shards:
+            shard.wait = wait if wait == np.inf else wait // len(self._shards)
             shard.ledger[:, LOSS:], shard.n_rows = 0.0, 0
 
-    def visit(self, block: Block) -> None:
+    def visit(self, block: Block, upcoming: np.ndarray = NO_ROWS) -> None:
         """Each shard learns from a consecutive share of the block."""
         n_rows, n_shards = block.n_rows, len(self._shards)
         step = _WORK_PER_CALL // self._row_work + 1
@@ -94,7 +99,7 @@ class Learner:
         def learn(k: int) -> None:
             start, end = k * n_rows // n_shards + done, (k + 1) * n_rows // n_shards
             if start < end:
-                self._shards[k].learn(block, start, min(start + step, end), self._bias, self._wait)
+                self._shards[k].learn(block, upcoming, start, min(start + step, end))
 
         n_threads = min(self._n_threads, n_rows * self._row_work // _WORK_PER_THREAD)
         for done in range(0, -(-n_rows // n_shards), step):  # noqa: B007 (`learn` reads it)
@@ -104,7 +109,7 @@ class Learner:
         """The sum of the weights after each averaged row of this epoch, and those rows' number."""
         total, count = np.zeros(self._mixed.shape), 0
         for shard in self._shards:
-            n_rows = int(max(shard.n_rows - self._wait, 0))
+            n_rows = int(max(shard.n_rows - shard.wait, 0))
             total += n_rows * shard.weights - shard.lagged
             count += n_rows
             shard.lagged[:] = 0.0

@@ -5,17 +5,27 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from io import BufferedRandom
+from typing import Protocol
 
 import numpy as np
 
 from fastlin.block import Block, LevelSet, NotFinite
 from fastlin.kernels import perceptron
 
-Visit = Callable[[Block], None]
+NO_ROWS = np.zeros(0, np.int64)
+
+
+class Visit(Protocol):
+    def __call__(self, block: Block, upcoming: np.ndarray = ..., /) -> None:
+        """`upcoming` names, for each step, a row that is worth fetching meanwhile."""
+
+
 Fold = Callable[[Visit], None]  # visits every row once
 
 BUCKET_BYTES = 8 << 20
 _SWAPS_PER_CALL = 1 << 22  # so that Ctrl-C gets through
+_RUN, _WINDOW = 16, 2048  # rows
+_BATCH = 1 << 17  # rows whose order is drawn at once; up to this many are shuffled fully
 
 
 class Shuffler:
@@ -24,24 +34,53 @@ class Shuffler:
     def __init__(self, seed: int) -> None:
         self._position = seed * 0x2545F4914F6CDD1D % (1 << 62)  # near seeds give distant streams
 
-    def shuffle(self, order: np.ndarray) -> np.ndarray:
+    def shuffle(self, order: np.ndarray, window: int | None = None) -> np.ndarray:
+        """In place: all of it, or each window on its own."""
         n = len(order)
         for start in range(0, n, _SWAPS_PER_CALL):
-            perceptron.shuffle(order, start, min(start + _SWAPS_PER_CALL, n), self._position)
+            stop = min(start + _SWAPS_PER_CALL, n)
+            perceptron.shuffle(order, start, stop, window or n, self._position)
         self._position += n
         return order
 
 
 def shuffled(block: Block, shuffler: Shuffler) -> Fold:
-    """Takes over the block's `rows`."""
-    order = block.existing_rows()
-    block = block.select(order)
+    """Rows in random order. This may take over the block's `rows`.
 
-    def fold(visit: Visit) -> None:
-        shuffler.shuffle(order)
-        visit(block)
+    Memory yields short runs of rows faster than single ones. So if the rows are many and mixed
+    already, runs are shuffled, and then the rows within each window of a hundred or so runs.
+    """
+    n_rows = block.n_rows
+    if n_rows <= _BATCH or _is_grouped(block):
+        order = block.existing_rows()
+        block = block.select(order)
 
-    return fold
+        def fully(visit: Visit) -> None:
+            shuffler.shuffle(order)
+            visit(block)
+
+        return fully
+    runs, n_runs = np.arange(0, n_rows, _RUN), _BATCH // _RUN
+
+    def by_runs(visit: Visit) -> None:
+        shuffler.shuffle(runs)
+        for starts in np.array_split(runs, -(-len(runs) // n_runs)):
+            rows = np.empty(len(starts) * _RUN, np.int64)
+            rows = rows[: perceptron.expand_runs(starts, _RUN, n_rows, rows)]
+            rows = rows if block.rows is None else block.rows[rows]
+            visit(block.select(shuffler.shuffle(rows.copy(), _WINDOW)), rows[_WINDOW:])
+
+    return by_runs
+
+
+def _is_grouped(block: Block) -> bool:
+    """Whether neighbours differ in class or level clearly less often than by chance."""
+    assert block.labels is not None
+    for column in map(block.existing, (block.labels, *block.codes)):
+        shares = np.bincount(column) / len(column)
+        if np.count_nonzero(column[1:] != column[:-1]) < 0.95 * (1 - shares @ shares) * len(column):
+            return True
+    return False
 
 
 def require_finite(block: Block) -> None:
@@ -74,7 +113,7 @@ class Buckets:
         if self._file:
             self._file.close()
 
-    def fill(self, fold: Fold) -> Fold:
+    def fill(self, fold: Callable[[Callable[[Block], None]], None]) -> Fold:
         """Read the rows once, and return a fold that shuffles them."""
         fold(self._add)
         if self._n_held + self._n_dealt != self._n_rows:
