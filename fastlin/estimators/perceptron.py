@@ -143,7 +143,7 @@ class Perceptron(Classifier):
         return self
 
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None
     ) -> Self:
         """One epoch over these rows, in their order. They may bring new classes and levels."""
         settings = {**self._settings(), "max_iter": 1, "tol": None, "shuffle": False}
