@@ -134,6 +134,10 @@ class Moments:
         self._add_shifted(point, gram)
         return gram
 
+    def uncentred(self) -> tuple[Wide, Wide]:
+        """As `centred`, for a model without an intercept: the means count as 0."""
+        return Wide.zeros(len(self.shift)), self.about(np.zeros(len(self.shift)))
+
     def centred(self) -> tuple[Wide, Wide]:
         """The means of u + shift, and the cross-products about them."""
         moves, mean = np.empty((4, len(self.shift))), np.empty((2, len(self.shift)))

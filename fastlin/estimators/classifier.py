@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -76,11 +77,13 @@ def sorted_classes(labels: Iterable[Any]) -> LevelSet:
 
 
 def class_array(classes: LevelSet, target: np.ndarray) -> np.ndarray:
-    """`classes_`, in y's own dtype. Later chunks may have held longer text than the first."""
+    """`classes_`, in y's own dtype. Later chunks may have held labels that do not fit it."""
     if target.dtype.kind in "US":
         return np.array(classes)
-    array = np.empty(len(classes), target.dtype)
-    array[:] = classes
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        if (array := np.array(classes, target.dtype)).tolist() == list(classes):
+            return array
+    array = np.array(classes)
     return array if array.tolist() == list(classes) else np.array(classes, dtype=object)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastlin.block import LevelSet, union
+from fastlin.errors import SeparationWarning
 from fastlin.estimators.base import (
     Fitted,
     Learned,
@@ -27,6 +28,7 @@ from fastlin.estimators.classifier import (
     sorted_classes,
 )
 from fastlin.estimators.one_pass import OnePassModel
+from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.models.discriminant import (
     PooledScatter,
@@ -72,7 +74,7 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
         return self
 
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None
     ) -> Self:
         """Add rows. The result is that of one fit to all so far. `classes` is never needed."""
         self._require_one_pass()
@@ -121,6 +123,17 @@ def _priors(given: np.ndarray | None, classes: LevelSet, shares: np.ndarray) -> 
     return usable / usable.sum()
 
 
+def _warn_of_no_spread(design: Design, terms: np.ndarray) -> None:
+    if len(terms):
+        warnings.warn(
+            f"The column(s) {listing(design.term_names(terms), 20)} have no spread within a class, "
+            "though they vary between classes, so they decide the predictions outright. Drop them "
+            "if they repeat the label, or regularise with shrinkage (LDA) or reg_param (QDA).",
+            SeparationWarning,
+            stacklevel=4,
+        )
+
+
 def _pool(learned: Learned) -> tuple[Design, LevelSet, PooledScatter]:
     design, classes = _settle(learned)
     if POOLED not in learned.state.groups:
@@ -160,7 +173,7 @@ class LinearDiscriminantAnalysis(
         priors: Any = None,
         n_components: int | None = None,
         store_covariance: bool = False,
-        tol: None = None,
+        tol: float = 1e-4,
         covariance_estimator: None = None,
         *,
         basis: Mapping[Any, Any] | None = None,
@@ -174,9 +187,9 @@ class LinearDiscriminantAnalysis(
         self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
 
     def _settings(self) -> dict[str, Any]:
-        if self.tol is not None:
+        if self.tol != 1e-4:
             raise ValueError(
-                "tol is not supported: the rank is decided to full precision. Leave it out, or "
+                "tol cannot be changed: the rank is decided to full precision. Leave it out, or "
                 "set shrinkage."
             )
         if isinstance(self.shrinkage, str):
@@ -206,8 +219,9 @@ class LinearDiscriminantAnalysis(
             )
         automatic = settings["shrinkage"] == "auto"
         shrinkage = settings["chosen_shrinkage"] if automatic else settings["shrinkage"] or 0.0
-        fit = fit_lda(scatter, design.layout, design.term_names, priors, shrinkage, automatic)
+        fit = fit_lda(scatter, design.layout, priors, shrinkage, automatic)
         warn_of_collinearity(design, fit.undetermined, "only the directions that vary were used")
+        _warn_of_no_spread(design, fit.spreadless)
         attributes = {
             "classes_": class_array(classes, learned.target),
             "priors_": priors,
@@ -301,15 +315,14 @@ class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
         )
         priors = _priors(learned.settings["priors"], classes, weights / (weights.sum() or 1.0))
         pairs = [(label, groups.get(label)) for label in classes]
-        fit = fit_qda(
-            pairs, design.layout, design.term_names, priors, learned.settings["reg_param"]
-        )
-        warn_of_collinearity(design, fit.ignored, "they were left out")
+        fit = fit_qda(pairs, design.layout, priors, learned.settings["reg_param"])
+        warn_of_collinearity(design, fit.undetermined, "the later ones were left out")
+        _warn_of_no_spread(design, fit.spreadless)
         attributes = {
             "classes_": class_array(classes, learned.target),
             "priors_": priors,
             "means_": fit.means,
-            "covariance_": np.array(fit.covariances),
+            "covariance_": fit.covariances,
         }
         return Solution(design, fit.rule, attributes)
 

@@ -49,13 +49,12 @@ class OnePassModel(Model):
     def _combined(self, a: Learned, b: Learned) -> Learned:
         state = self._pass().merge(a.state, b.state)
         a.design.require_room(state.levels[: len(a.design.categoricals)])
-        target = a.target if a.target.dtype == b.target.dtype else np.empty(a.target.shape, object)
         return Learned(
             a.design if a.design.names else b.design,
             b.settings,
             a.n_obs + b.n_obs,
             a.n_dropped + b.n_dropped,
-            target,
+            a.target,
             state,
         )
 

@@ -21,12 +21,12 @@ from fastlin.kernels.panel import (
     INDEX,
     N_ROWS,
     STRIDE,
+    fill,
     new_column,
     new_place,
     pack_weights,
     unpack,
 )
-from fastlin.kernels.quadratic import fill
 from fastlin.kernels.scores import Model, add_effects, all_finite, pack_rows
 from fastlin.kernels.simd import (
     Pointer,

@@ -301,6 +301,13 @@ def pack_low(
 
 
 @inlined
+def fill(panel: Pointer, first: Value, stop: Value, value: Value, place: Pointer) -> None:
+    for j in loop(first, stop):
+        for r in loop(0, place[FILLED], LANES):
+            panel[j * place[STRIDE] + r] = splat(value)
+
+
+@inlined
 def unpack(
     panel: Pointer, columns: Value, place: Pointer, out: Pointer, steps: tuple[Value, Value]
 ) -> None:

@@ -19,24 +19,18 @@ from fastlin.kernels.panel import (
     N_COLUMNS,
     N_ROWS,
     STRIDE,
+    fill,
     new_place,
     unpack,
 )
 from fastlin.kernels.scores import deliver, pack_rows
-from fastlin.kernels.simd import Pointer, Value, at, inlined, loop, multiply_add, splat
+from fastlin.kernels.simd import Pointer, Value, at, inlined, loop, multiply_add
 from fastlin.kernels.tiles import combine, combine_turns
 
 GROUP = 4  # rows of a triangle that are multiplied at once
 
 # The frame of the numeric columns, the table from `levels.describe`, and `spread`.
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-
-@inlined
-def fill(panel: Pointer, first: Value, stop: Value, value: Value, place: Pointer) -> None:
-    for j in loop(first, stop):
-        for r in loop(0, place[FILLED], LANES):
-            panel[j * place[STRIDE] + r] = splat(value)
 
 
 @inlined

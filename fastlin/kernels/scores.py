@@ -17,6 +17,7 @@ from fastlin.kernels.panel import (
     STRIDE,
     Lookahead,
     Walk,
+    fill,
     lane_numbers,
     locate,
     new_place,
@@ -134,8 +135,7 @@ def deliver(
         return False
     if n_scores == 1 and link != SCORES:
         scores, n_scores = at(scores, -place[STRIDE]), 2
-        for r in range(place[FILLED]):
-            scores[r] = 0.0
+        fill(scores, 0, 1, 0.0, place)
     apply_link(scores, n_scores, link, bias, place)
     n_outputs = 1 if link == LABEL else n_scores
     unpack(scores, n_outputs, place, out, (n_outputs, 1))
@@ -153,8 +153,7 @@ def predict_one(
     for top in range(0, table[N_ROWS], table[HEIGHT]):
         height = locate(table, top, table[N_ROWS], 1, place, score)
         plan_prefetch(table, top + height, 0, place)
-        for r in range(height):
-            score[r] = coef[0, 0]
+        fill(score, 0, 1, coef[0, 0], place)
         place[STRIDE] = 0  # every run adds to the same column
         pack(table, place, coef, at(frame, frame.shape[1]), score, score)
         place[STRIDE] = stride

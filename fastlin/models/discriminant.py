@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastlin.features.categories import listing
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import undetermined
@@ -82,6 +82,7 @@ class LinearDiscriminant:
     xbar: np.ndarray  # the mean of the means, by the priors
     covariance: np.ndarray
     undetermined: np.ndarray
+    spreadless: np.ndarray
     whitener: np.ndarray  # A with A'A the (pseudo-)inverse of the covariance
     gaps: np.ndarray  # means - xbar, without cancellation
 
@@ -102,7 +103,6 @@ def fisher_coordinates(
 def fit_lda(
     scatter: PooledScatter,
     layout: Layout,
-    names: Callable[[np.ndarray], list[str]],
     priors: np.ndarray,
     shrinkage: float = 0.0,
     standardised: bool = False,
@@ -115,10 +115,14 @@ def fit_lda(
     if shrinkage:
         target = variances = covariance.rounded.diagonal()
         if not standardised:
-            relative = (scale / scale.min()) ** 2
+            relative = np.minimum(scale / scale.min(), 2.0**400) ** 2
             target = (variances / relative).mean() * relative
         covariance = covariance * (1 - shrinkage) + np.diag(shrinkage * target)
     factor = Cholesky(covariance, scatter.floor(covariance))
+    spreadless = _spreadless(scatter, factor) if len(factor.dropped) else factor.dropped
+    if len(spreadless):
+        covariance = _with_least_spread(covariance, spreadless, scatter.total.rounded.diagonal())
+        factor = Cholesky(covariance, scatter.floor(covariance))
     middle = Wide.of(priors) @ scatter.gaps
     gaps = scatter.gaps - middle
 
@@ -126,7 +130,6 @@ def fit_lda(
     if len(open_terms):
         combination = factor.dependencies()
         open_terms, collinear = undetermined(factor.dropped, combination), bool(combination.any())
-        _require_overlap(scatter, factor, open_terms, names)
     if collinear:  # the pseudo-inverse on standardised terms, so that units still do not matter
         gains = np.isfinite(factor.floor) / np.sqrt(np.maximum(factor.squares, 1e-300))
         with serial_blas(len(scale)):
@@ -150,46 +153,44 @@ def fit_lda(
         rule.centre,
         in_units,
         open_terms,
+        spreadless,
         whitener * scale,
         gaps.rounded / scale,
     )
 
 
-def _require_overlap(
-    scatter: PooledScatter,
-    within: Cholesky,
-    suspects: np.ndarray,
-    names: Callable[[np.ndarray], list[str]],
-) -> None:
-    """A direction that varies between the classes but not within them has no finite coefficient.
+def _spreadless(scatter: PooledScatter, within: Cholesky) -> np.ndarray:
+    """The dropped terms along which the classes differ, though nothing varies within them.
 
-    With few rows there are always such directions, and the pseudo-inverse leaves them out.
+    With fewer rows than terms there are always such directions, and they mean nothing.
     """
     total = Cholesky(scatter.total, scatter.floor(scatter.total))
-    culprits = np.flatnonzero(np.isinf(within.floor) & np.isfinite(total.floor))
+    varies = np.isfinite(total.floor)
     many_rows = scatter.n_rows - len(scatter.shares) >= 4 * len(scatter.scale)
-    if not len(culprits) and many_rows and total.rank > within.rank:
-        culprits = suspects
-    if len(culprits):
-        raise ValueError(
-            f"The column(s) {listing(names(culprits))} tell the classes apart with no spread "
-            "within them, so LDA has no finite coefficients. Drop what repeats the label, or set "
-            "shrinkage to a number above 0."
-        )
+    if total.rank > within.rank and (many_rows or total.rank == np.count_nonzero(varies)):
+        return within.dropped[varies[within.dropped]]
+    return np.flatnonzero(np.isinf(within.floor) & varies)
+
+
+def _with_least_spread(covariance: Wide, terms: np.ndarray, total: np.ndarray) -> Wide:
+    """So little variance that these terms decide, but enough to keep the others' digits."""
+    covariance = covariance.copy()
+    covariance[terms, terms] += 1e-9 * total[terms]
+    return covariance
 
 
 @dataclass(slots=True)
 class QuadraticDiscriminant:
     rule: QuadraticMap
     means: np.ndarray
-    covariances: list[np.ndarray]
-    ignored: np.ndarray  # terms that other terms determine in every row
+    covariances: np.ndarray
+    undetermined: np.ndarray  # terms that are constant or collinear in all the rows
+    spreadless: np.ndarray  # or just within a class
 
 
 def fit_qda(
     classes: Sequence[tuple[object, Moments | None]],
     layout: Layout,
-    names: Callable[[np.ndarray], list[str]],
     priors: np.ndarray,
     reg_param: float,
 ) -> QuadraticDiscriminant:
@@ -200,29 +201,29 @@ def fit_qda(
     p, order = layout.n_terms, layout.numeric_first
     present = {k: moments for k, (_, moments) in enumerate(classes) if moments is not None}
     gaussians = {k: _Gaussian(moments, order, reg_param) for k, moments in present.items()}
-    ignored = np.zeros(0, np.int64)
+    open_terms = spreadless = np.zeros(0, np.int64)
     if any(gaussian.factor.rank < p for gaussian in gaussians.values()):
-        everyone, *others = present.values()
-        for moments in others:
-            everyone = everyone.merge(moments)
-        ignored = _Gaussian(everyone, order, reg_param).factor.dropped
-        gaussians = {
-            k: _Gaussian(moments, order, reg_param, ignored) for k, moments in present.items()
-        }
+        total = _Gaussian(functools.reduce(Moments.merge, present.values()), order, reg_param)
+        ignored = total.factor.dropped
+        open_terms = undetermined(ignored, total.factor.dependencies())
+        for k, gaussian in gaussians.items():
+            if len(flat := np.setdiff1d(gaussian.factor.dropped, ignored)):
+                _require_enough_rows(classes[k][0], present[k].n_rows, total.factor.rank)
+                variances = total.factor.squares * (gaussian.scale / total.scale) ** 2
+                gaussian.covariance = _with_least_spread(gaussian.covariance, flat, variances)
+                spreadless = np.union1d(spreadless, flat)
+            gaussian.factorise(ignored)
 
-    means, covariances = np.zeros((len(classes), p)), [np.zeros((p, p))] * len(classes)
-    back = np.argsort(order)
-    for k, gaussian in gaussians.items():
-        if len(
-            flat := np.setdiff1d(gaussian.factor.dropped, ignored)
-            if gaussian.factor.rank < p
-            else ()
-        ):
-            _refuse_singular(classes[k][0], present[k].n_rows, p - len(ignored), names(order[flat]))
-        means[k], covariances[k] = (
-            (gaussian.mean.rounded / gaussian.scale)[back],
-            gaussian.covariance[back][:, back],
-        )
+    means, covariances, back = (
+        np.zeros((len(classes), p)),
+        np.zeros((len(classes), p, p)),
+        np.argsort(order),
+    )
+    with np.errstate(over="ignore", under="ignore"):
+        for k, gaussian in gaussians.items():
+            means[k, order] = gaussian.mean.rounded / gaussian.scale
+            covariances[k] = gaussian.covariance.rounded / gaussian.scale / gaussian.scale[:, None]
+    covariances = covariances[:, back][:, :, back]
     centre = layout.numeric_only(means[int(priors.argmax())])
     triangles, offset = np.zeros((len(classes), p, 1 + p)), np.full(len(classes), -np.inf)
     for k, gaussian in gaussians.items():
@@ -233,43 +234,39 @@ def fit_qda(
         if priors[k]:
             offset[k] = np.log(priors[k]) + np.log(whitener[:, factor.kept].diagonal()).sum()
     return QuadraticDiscriminant(
-        QuadraticMap(layout, triangles, offset, centre), means, covariances, order[ignored]
+        QuadraticMap(layout, triangles, offset, centre),
+        means,
+        covariances,
+        order[open_terms],
+        order[spreadless],
     )
 
 
 class _Gaussian:
     """One class's mean and factorised covariance, in scaled units and with terms in `order`."""
 
-    def __init__(
-        self,
-        moments: Moments,
-        order: np.ndarray,
-        reg_param: float,
-        ignored: Sequence[int] | np.ndarray = (),
-    ) -> None:
+    def __init__(self, moments: Moments, order: np.ndarray, reg_param: float) -> None:
         if reg_param:
             moments = moments.with_room_for(reg_param, per_weight=True)
         mean, gram = moments.centred()
-        self.mean, self.scale = mean[1 + order], moments.scale[1 + order]
-        covariance = gram[1:, 1:-1].mirrored()[order][:, order] / gram[0, 0]
+        terms = 1 + order
+        self.mean, self.scale = mean[terms], moments.scale[terms]
+        self.covariance = gram[:, :-1].mirrored()[terms[:, None], terms] / gram[0, 0]
         if reg_param:
-            covariance = covariance * (1 - reg_param) + np.diag(reg_param * self.scale**2)
-        floor = noise_floor(
-            covariance.rounded.diagonal(), 0.0 if reg_param else self.mean.rounded**2
+            self.covariance = self.covariance * (1 - reg_param) + np.diag(reg_param * self.scale**2)
+        self._offset_squares = 0.0 if reg_param else self.mean.rounded**2
+        self.factorise()
+
+    def factorise(self, ignored: np.ndarray | None = None) -> None:
+        floor = noise_floor(self.covariance.rounded.diagonal(), self._offset_squares)
+        if ignored is not None:
+            floor[ignored] = np.inf
+        self.factor = Cholesky(self.covariance, floor, in_order=True)
+
+
+def _require_enough_rows(label: object, n_rows: int, n_terms: int) -> None:
+    if n_rows <= n_terms:
+        raise ValueError(
+            f"Class {label!r} has only {n_rows} sample(s), too few for QDA to invert a covariance "
+            f"of {n_terms} columns. Set reg_param above 0, drop columns, or use LDA."
         )
-        floor[list(ignored)] = np.inf
-        self.factor = Cholesky(covariance, floor, in_order=True)
-        with np.errstate(over="ignore", under="ignore"):
-            self.covariance = covariance.rounded / self.scale / self.scale[:, None]
-
-
-def _refuse_singular(label: object, n_rows: int, n_terms: int, columns: list[str]) -> None:
-    cause = (
-        f"Class {label!r} has only {n_rows} sample(s), too few for a covariance of {n_terms} "
-        "columns"
-        if n_rows <= n_terms
-        else f"In class {label!r}, the column(s) {listing(columns)} are constant or collinear"
-    )
-    raise ValueError(
-        f"{cause}, so QDA cannot invert it. Set reg_param above 0, drop columns, or use LDA."
-    )

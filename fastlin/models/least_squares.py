@@ -101,7 +101,7 @@ def fit_least_squares(
         mean, gram = moments.centred()
         offset_squares = moments.weight * mean.rounded[1:m] ** 2
     else:
-        mean, gram = Wide.zeros(len(scale)), moments.about(np.zeros(len(scale)))
+        mean, gram = moments.uncentred()
         offset_squares = 0.0
     s_xx, s_xy, s_yy = gram[1:m, 1:m], gram[m:, 1:m], gram[m:, m]
     if alpha:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from fastlin.block import Rows
@@ -25,6 +26,7 @@ from fastlin.passes.logistic import (
     Likelihood,
     LikelihoodPass,
     MarginsPass,
+    UncertaintyPass,
     weigh_classes,
 )
 from fastlin.passes.sample import SamplePass, joined
@@ -67,13 +69,12 @@ class Coordinates:
 
     def __init__(self, problem: Problem, moments: Moments) -> None:
         scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
-        if problem.fit_intercept:
-            mean, gram = moments.centred()
-        else:
-            mean, gram = Wide.zeros(len(moments.scale)), moments.about(np.zeros(len(moments.scale)))
+        mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
         self.factor = Cholesky(gram[1:, 1:-1], noise_floor(squares, mean_squares))
-        self.scale, self.centre = scale, mean.rounded[1:] / scale
+        # A mean within the spread may be an outlier's doing, and would swamp the other rows.
+        self.scale, self.mean = scale, mean.rounded[1:] / scale
+        self.centre, self._moments = np.where(mean_squares > squares / 2, self.mean, 0.0), moments
 
         # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
         strength = 1 / (problem.C * problem.class_weights.sum())
@@ -91,14 +92,12 @@ class Coordinates:
         self.free[0] = problem.fit_intercept
         if not self.is_penalised:
             self.free[1 + self.factor.dropped] = False
-        self._gram = gram
 
-    def second_moments(self) -> np.ndarray:
-        """The mean of x x' for the standardised [1, terms] that take part."""
-        gain, products = (
-            self.unit / np.append(1.0, self.scale),
-            self._gram[:, :-1].mirrored().rounded,
-        )
+    def second_moments(self, moments: Moments | None = None) -> np.ndarray:
+        """The weighted mean of x x' for the standardised [1, terms] that take part."""
+        gram, gain = self.about_centre(moments or self._moments)
+        gain /= gain[0]
+        products = gram[:, :-1].mirrored().rounded
         return (products * gain * gain[:, None] / products[0, 0])[self.free][:, self.free]
 
     def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
@@ -117,7 +116,7 @@ class LogisticObjective:
         self.problem, self.rows, self.at = problem, rows, coordinates
         self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
         self.precise = False
-        self.direction: np.ndarray | None = None  # along which the classes separate
+        self.separating = np.zeros(0)  # each term's part in a separation
         self.hessian: Wide | np.ndarray | None = None  # the latest
         self.curvature: Curvature | None = None  # its factors
         self.condition = 1.0
@@ -262,9 +261,45 @@ class LogisticObjective:
         for direction in step, theta:
             margins = self.rows.reduce(MarginsPass(self.scores(direction)))
             if margins and margins[1] > 0.1 and margins[0] >= -1e-11 * margins[1]:
-                self.direction = direction
-                return True
+                # Beside a far outlier's gain any loss looks small, so judge each row by itself too.
+                direction = direction * (np.abs(direction) > 1e-9 * np.abs(direction).max())
+                margins = self.rows.reduce(
+                    MarginsPass(self.scores(direction), self._sizes(direction))
+                )
+                if margins and margins[0] >= -1e-8:
+                    self.separating = np.abs(direction[:, 1:]).max(axis=0)
+                    return True
         return False
+
+    def _sizes(self, theta: np.ndarray) -> LinearMap:
+        """A bound on the parts that add up to a row's scores, given its terms' absolute values."""
+        layout, coef = self.problem.layout, np.abs(theta[:, 1:]).sum(axis=0) * self.at.unit[1:]
+        signs = coef[layout.level_terms[layout.level_values < 0]].sum()
+        offset = np.abs(theta[:, 0]).sum() + coef @ np.abs(self.at.centre) + 2 * signs
+        return LinearMap(layout, coef[None], np.array([offset]), np.zeros(len(coef)))
+
+    def find_flat_directions(self, theta: np.ndarray) -> bool:
+        """Separation without a Hessian: some direction varies only where a class is settled."""
+        scores, at = self.scores(theta), self.at
+        margins = self.rows.reduce(MarginsPass(scores))
+        if not margins or margins[1] < 12:  # no probability is small enough
+            return False
+        everyone, strength = at.second_moments(), np.zeros(len(at.unit))
+        for k in range(self.n_scores + 1):
+            moments = self.rows.reduce(
+                UncertaintyPass(scores=scores, of_class=k, factors=self.factors)
+            )
+            assert moments is not None
+            own = at.second_moments(moments.expanded(self.problem.layout))
+            values, axes = linalg.eigh(own, everyone)
+            flat = np.abs(axes[:, values < 1e-7])
+            strength[at.free] = np.maximum(
+                strength[at.free], (flat / flat.max(axis=0, initial=0)).max(axis=1, initial=0)
+            )
+        if margins[0] > 0:  # every row is on its own class's side
+            strength = np.abs(theta).max(axis=0)
+        self.separating = strength[1:]
+        return bool(strength.any())
 
     def sharpen(self) -> bool:
         was_precise, self.precise = self.precise, True
@@ -297,7 +332,17 @@ def fit_logistic(
                     latest = preview.curvature or preview.evaluate(theta, hessian=True).curvature
                     assert latest is not None
                     curvature = Curvature(latest.solve, "sampled")
-        minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised)
+        shares = problem.class_weights / problem.class_weights.sum()
+        cold_loss = -shares @ np.log(shares) if problem.fit_intercept else math.log(len(shares))
+        cold = _starting_point(problem, at, None), cold_loss
+        minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised, cold)
+        unchecked = not at.is_penalised and objective.hessian_cost == math.inf
+        if (
+            unchecked
+            and minimum.outcome != "diverged"
+            and objective.find_flat_directions(minimum.theta)
+        ):
+            minimum.outcome = "diverged"
         return _result(objective, minimum)
 
 
@@ -335,15 +380,14 @@ def _starting_point(problem: Problem, at: Coordinates, start: LinearMap | None) 
 def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
     at, problem, theta = objective.at, objective.problem, minimum.theta
     coef, open_terms, separating = theta[:, 1:] * at.unit[1:], _NO_TERMS, _NO_TERMS
+    offset = theta[:, 0]
     if not at.is_penalised and len(dropped := at.factor.dropped):
         combination = at.factor.dependencies() * at.scale / at.scale[dropped, None]
-        coef, open_terms = (
-            spread_over_dependents(coef, dropped, combination),
-            undetermined(dropped, combination),
-        )
-    if objective.direction is not None:
-        strength = np.abs(objective.direction[:, 1:]).max(axis=0)
-        separating = np.flatnonzero(strength >= 0.15 * strength.max(initial=0))
+        basic, open_terms = coef, undetermined(dropped, combination)
+        coef = spread_over_dependents(basic, dropped, combination)
+        offset = offset + (basic - coef) @ (at.mean - at.centre)
+    if minimum.outcome == "diverged":
+        separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 
     root, total = None, problem.class_weights.sum()
     if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
@@ -354,7 +398,7 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(
         coef,
-        theta[:, 0],
+        offset,
         at.centre,
         minimum.outcome,
         minimum.n_iter,

@@ -61,10 +61,12 @@ def minimise(
     tol: float,
     max_iter: int,
     final_hessian: bool = False,
+    fallback: tuple[np.ndarray, float] | None = None,
 ) -> Minimum:
     """Stop when the estimated relative error of theta is below tol.
 
-    Without a `curvature` to start from, the first step takes the Hessian.
+    Without a `curvature` to start from, the first step takes the Hessian. `fallback` is another
+    start and its loss, for use if theta's is higher.
 
     The next step estimates the error. It is trusted in proportion to how fast steps have been
     shrinking, and to how much is known of the Hessian.
@@ -72,6 +74,9 @@ def minimise(
     cost = objective.hessian_cost
     final_hessian = final_hessian and cost < math.inf
     point = objective.evaluate(theta, hessian=curvature is None)
+    if fallback and not point.loss <= fallback[1] * (1 + 1e-9):
+        point = objective.evaluate(fallback[0], hessian=cost < math.inf)
+    stuck = False
     memory = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=_MEMORY)
     iterations, age, previous, smallest, idle = 0.0, 0, math.inf, math.inf, 0
     outcome: Outcome = "exhausted"
@@ -86,9 +91,15 @@ def minimise(
         rate = min(size / previous, 1.0) if previous < math.inf else 0.1
         least_doubt = _DOUBT[curvature.quality]
         close = size * max(10 * rate, least_doubt) <= tol
+        if close and stuck and not point.curvature and cost < math.inf:
+            # An old Hessian can be far too stiff along some unknown, which then hardly moves.
+            point, previous = objective.evaluate(point.theta, hessian=True), math.inf
+            continue
         # A kept Hessian must be taken at the answer, not merely near it.
         if close and not (final_hessian and not (point.curvature and size <= tol / 10)):
-            return Minimum(point.theta + step, "converged", math.ceil(iterations) or 1, point)
+            return Minimum(
+                point.theta + step, "converged", min(math.ceil(iterations), max_iter) or 1, point
+            )
         if size > 1e-3 and objective.recedes(point.theta, step, decrement):
             outcome = "diverged"
             break
@@ -99,7 +110,7 @@ def minimise(
             (0, size) if size < smallest or decrement > 1e-13 * point.loss else (idle + 1, smallest)
         )
         distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
-        expected = _newton_rate(distance) if point.curvature else rate
+        expected = _newton_rate(distance) if point.curvature and rate < 0.5 else rate
         hessian = age + 1 >= cost / 4 and _hessian_pays(
             cost, size / tol, expected, distance, least_doubt
         )
@@ -118,11 +129,12 @@ def minimise(
             after, idle, smallest = objective.evaluate(point.theta, cost < math.inf), 0, math.inf
         else:
             moved, turned = after.theta - point.theta, after.gradient - point.gradient
+            stuck = bool((np.abs(turned) < 1e-3 * np.abs(after.gradient)).any())
             if (bend := _dot(moved, turned)) > 0:
                 memory.append((moved, turned, 1 / bend))
         iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
         point, previous, age = after, size, age + 1
-    return Minimum(point.theta, outcome, math.ceil(iterations) or 1, point)
+    return Minimum(point.theta, outcome, min(math.ceil(iterations), max_iter) or 1, point)
 
 
 def _newton_rate(distance: float) -> float:
@@ -143,7 +155,11 @@ def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doub
         + steps(excess * rate**wait * _DOUBT["full"], _newton_rate(distance * rate**wait))
         for wait in (1, 2)
     )
-    return cost < 0.3 or now <= min(later + 0.5 * (rate > 0.2), steps(excess * doubt, rate))
+    return (
+        cost < 0.3
+        or (rate > 0.5 and cost < 5)
+        or now <= min(later + 0.5 * (rate > 0.2), steps(excess * doubt, rate))
+    )
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -177,6 +193,10 @@ def _line_search(
         # By convexity the loss has fallen if it is still falling, however it was rounded.
         falling = _dot(after.gradient, step) <= 0
         if falling or after.loss <= point.loss * (1 + 1e-14) + 1e-4 * length * slope:
+            # On the tail of an exponential, as a far outlier makes, Newton's steps are too short.
+            if length == 1 and point.curvature and 0.33 < _dot(after.gradient, step) / slope < 0.4:
+                further = objective.evaluate(point.theta + 8 * step, hessian)
+                return further if _dot(further.gradient, step) < 0 else after
             return after
         excess = after.loss - point.loss - length * slope
         length *= min(max(-slope * length / (2 * excess), 0.05), 0.5)

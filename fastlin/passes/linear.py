@@ -41,7 +41,7 @@ class Scores(RowRule):
 
     def __call__(self, block: Block) -> np.ndarray:
         """The outputs for all of the block's arrays, with zeros where no row exists."""
-        out = np.zeros((block.length, self.n_outputs), self.dtype)
+        out: np.ndarray = np.zeros((block.length, self.n_outputs), self.dtype)
         self.apply(block, out)
         return out
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logsumexp
 
 from fastlin.block import Block, NotFinite, Pass
 from fastlin.kernels import logistic
@@ -127,17 +128,39 @@ class FeaturesPass(MomentsPass):
         return super().summarise(weigh_classes(block, self.factors))
 
 
+@dataclass(frozen=True, kw_only=True)
+class UncertaintyPass(FeaturesPass):
+    """The moments of the features, with rows weighted by p (1 - p) for one class."""
+
+    scores: LinearMap
+    of_class: int
+
+    def summarise(self, block: Block) -> Moments:
+        scores = np.pad(self.scores(block), ((0, 0), (1, 0)))
+        own = scores[:, self.of_class].copy()
+        scores[:, self.of_class] = -np.inf
+        odds = np.exp(-np.minimum(np.abs(own - logsumexp(scores, axis=1)), 400))
+        weights = odds / (1 + odds) ** 2 * (1 if block.weights is None else block.weights)
+        return super().summarise(replace(block, weights=weights))
+
+
 @dataclass(frozen=True)
 class MarginsPass(Pass[tuple[float, float]]):
     """The least and the greatest lead that a row's own class has over another class."""
 
     scores: LinearMap
+    sizes: LinearMap | None = None  # if given, leads are relative to this map of |terms|
 
     def summarise(self, block: Block) -> tuple[float, float]:
         assert block.labels is not None
         scores, labels = block.existing(self.scores(block)), block.existing(block.labels)
         scores, rows = np.pad(scores, ((0, 0), (1, 0))), np.arange(len(labels))
         leads = scores[rows, labels, None] - scores
+        if self.sizes:
+            sizes = self.sizes(
+                replace(block, features=[np.abs(x, dtype=float) for x in block.features])
+            )
+            leads /= np.maximum(block.existing(sizes), 1e-300)
         leads[rows, labels] = np.nan
         return np.fmin.reduce(leads, None, initial=np.inf), np.fmax.reduce(
             leads, None, initial=-np.inf

@@ -41,7 +41,7 @@ def r_squared(residuals: Moments) -> np.ndarray:
     """1 - RSS / TSS for each target. A constant target scores 1 if it is met and 0 if not."""
     k, scale = residuals.n_targets // 2, residuals.scale[1:]
     total = residuals.centred()[1].rounded[1 : 1 + k, -1]
-    rss = residuals.about(np.zeros(1 + 2 * k)).rounded[1 + k :, -1] * (scale[:k] / scale[k:]) ** 2
+    rss = residuals.uncentred()[1].rounded[1 + k :, -1] * (scale[:k] / scale[k:]) ** 2
     return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total > 0)
 
 

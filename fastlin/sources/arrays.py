@@ -196,7 +196,7 @@ class ArraySource(Source):
                     "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
                 )
                 warnings.warn(message, DataConversionWarning, stacklevel=2)
-                y = y[:, 0]
+                self.y = y = y[:, 0]
             if y.ndim not in ((1,) if labels else (1, 2)) or 0 in y.shape[1:]:
                 wanted = (
                     "a 1d array of labels" if labels else "a vector, or a column for each target"
