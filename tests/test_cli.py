@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from class_oracles import class_problem
 
@@ -154,3 +155,96 @@ def test_a_closed_pipe_is_silent():
     with open(writer, "wb") as pipe:
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs in a folder where m.npz holds y = 1 + 2 x + 10 [zip is 1], with zip 01 as reference."""
+
+    def command(line, **files):
+        for name, content in files.items():
+            Path(f"{name}.csv").write_text(content)
+        return main(line.split()), *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    old = "x,zip,y\n0,01,1\n2,01,5\n0,1,11\n2,1,15\n"
+    assert command("fit old.csv --target y --categorical zip --save m.npz", old=old)[0] == 0
+    return command
+
+
+def test_predict_keeps_every_row_and_its_identifiers(command):
+    new = f"zip,id,x\n1,007,01\n01,{2**70},NA\n01,=1+1,-2.0\n1,-3,0\n"
+    assert command("predict m.npz new.csv --keep id,x", new=new) == (
+        0,
+        f"id,x,prediction\n007,01,13.0\n{2**70},,\n'=1+1,-2.0,-3.0\n-3,0,11.0\n",
+        "fastlin: 1 of 4 rows have an empty result\n",
+    )
+    assert command("predict m.npz new.csv")[1] == 'prediction\n13.0\n""\n-3.0\n11.0\n'
+    assert command("predict m.npz new.csv --keep id", new="id,x,zip\n")[1] == "id,prediction\n"
+
+
+def test_predict_joins_files_into_parquet(command):
+    files = {"a": "id,x,zip\n,1,1\n", "b": "zip,x,id\n01,,=a\n01,3,07\n"}
+    assert command("predict m.npz a.csv b.csv --keep id --output p.parquet", **files)[0] == 0
+    assert pl.read_parquet("p.parquet").rows() == [(None, 13.0), ("=a", None), ("07", 7.0)]
+    pl.DataFrame({"id": [2**62 + 1, None], "x": [0, 1], "zip": ["1", "01"]}).write_parquet("c.pq")
+    assert command("predict m.npz c.pq --keep id")[1] == f"id,prediction\n{2**62 + 1},11.0\n,3.0\n"
+
+
+@pytest.mark.parametrize(("policy", "cell"), [("reference", "3.0"), ("missing", '""')])
+def test_unseen_levels_follow_the_fit_or_the_flag(command, policy, cell):
+    expected = f"prediction\n{cell}\n"
+    assert command(f"predict m.npz new.csv --unseen {policy}", new="x,zip\n1,9\n")[1] == expected
+    command(f"fit old.csv --target y --categorical zip --unseen {policy} --save m.npz")
+    assert command("predict m.npz new.csv")[1] == expected
+
+
+def test_predict_labels_and_probabilities(command):
+    content = "@x,y\n-3,=a\n-1,=a\n1,-2\n3,-2\n"
+    command("fit c.csv --target y --model lda --save c.npz", c=content)
+    out = command("predict c.npz new.csv --keep @x", new="@x\n-1\nNA\n0.25\n")[1]
+    assert out == "'@x,prediction\n-1,'=a\n,\n0.25,-2\n"
+    table = pl.read_csv(command("predict c.npz new.csv --proba")[1].encode())
+    assert (table.columns, table.row(1)) == (["probability_-2", "probability_=a"], (None, None))
+    np.testing.assert_allclose(table.row(2), fastlin.load("c.npz").predict_proba([[0.25]])[0])
+
+
+def test_predict_by_position_and_for_several_targets(command):
+    np.save("a.npy", [[1.0, 0, 5], [3, 1, 5], [11, 0, 6], [13, 1, 6]])
+    command("fit a.npy --target 0 --categorical 2 --save a.npz")
+    assert fastlin.load("a.npz").terms_ == ["x0", "x1[6]"]
+    for flags in "--features 1,2", "--keep 0":
+        table = pl.read_csv(command(f"predict a.npz a.npy {flags}")[1].encode())
+        np.testing.assert_allclose(table["prediction"], [1, 3, 11, 13])
+    command("fit two.csv --target u --target v --save two.npz", two="x,u,v\n0,1,0\n2,3,4\n")
+    assert command("predict two.npz two.csv")[1] == "prediction_u,prediction_v\n1.0,0.0\n3.0,4.0\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("predict m.npz old.csv new.csv --output out.csv", "--unseen reference"),
+        ("predict m.npz gap.csv --missing raise --output out.csv", "line 2"),
+        ("predict m.npz *.csv --output ./old.csv", "inputs"),
+        ("predict m.npz old.csv --output m.npz", "inputs"),
+        ("predict m.npz old.csv --output out.csv.gz", ".parquet"),
+        ("predict m.npz old.csv --keep zap", "Did you mean 'zip'"),
+        ("predict m.npz old.csv --proba", "no probabilities"),
+        ("predict old.csv m.npz", "not a fastlin model"),
+        ("fit old.csv --target y --save old.csv", "inputs"),
+        ("fit old.csv --target y --save nowhere/m.npz", "folder"),
+        ("fit old.csv --target y --categorical y", "not a feature"),
+    ],
+)
+def test_a_refusal_changes_no_file(command, line, words):
+    command("predict m.npz old.csv --output out.csv", new="x,zip\n1,9\n", gap="x,zip\n,1\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    code, out, err = command(line)
+    assert (code, out, err.count("\n"), words in err) == (2, "", 1, True), err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_json_has_null_for_an_infinite_value(run):
+    content = "x,y\n1,a\n2,a\n3,b\n4,b\n5,c\n7,c\n"
+    out = run(content, "--target y --model lda --priors .5,.5,0 --json")[1]
+    assert json.loads(out, parse_constant=pytest.fail)["coef"][2][0] is None

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import fastlin
 from fastlin.cli.reading import column_list
 
-# The name after --model: the class, and the parameters that it takes besides n_jobs.
+SHARED = ("unseen", "n_jobs")  # every model takes these, also for prediction
+
+# The name after --model: the class, and its other parameters.
 MODELS = {
     "linear": ("LinearRegression", "fit_intercept solver"),
     "ridge": ("Ridge", "alpha fit_intercept solver"),
@@ -77,6 +79,10 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "random_state": ({"type": int, "metavar": "SEED"}, "the seed of the shuffles (default: 0)"),
     "average": (_SWITCH, "whether to average the weights over all rows seen (default: no)"),
     "n_shards": (_COUNT, "parts of the rows to train on at once (default: 1)"),
+    "unseen": (
+        {"choices": ["raise", "reference", "missing"]},
+        "what a new level gives at prediction (default: an error, or what the fit was given)",
+    ),
     "n_jobs": (_COUNT, "threads for the arithmetic (default: all)"),
 }
 
@@ -84,14 +90,23 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument("--model", choices=MODELS, default="linear", help="default: linear")
-    for name, (settings, meaning) in PARAMETERS.items():
-        owners = _owners(name)
+    add_parameter_flags(group, PARAMETERS)
+
+
+def add_parameter_flags(group: argparse._ActionsContainer, names: Iterable[str]) -> None:
+    for name in names:
+        (settings, meaning), owners = PARAMETERS[name], _owners(name)
         scope = "" if len(owners) == len(MODELS) else ", ".join(owners) + ": "
         group.add_argument(_flag(name), **settings, default=_NOT_GIVEN, help=scope + meaning)
 
 
+def given_parameters(args: argparse.Namespace) -> dict[str, Any]:
+    values = vars(args).items()
+    return {name: value for name, value in values if name in PARAMETERS and value is not _NOT_GIVEN}
+
+
 def make_model(args: argparse.Namespace) -> Any:
-    given = {name: value for name in PARAMETERS if (value := getattr(args, name)) is not _NOT_GIVEN}
+    given = given_parameters(args)
     for name in given:
         if args.model not in _owners(name):
             raise ValueError(
@@ -102,9 +117,7 @@ def make_model(args: argparse.Namespace) -> Any:
 
 
 def _owners(parameter: str) -> list[str]:
-    return [
-        model for model, (_, names) in MODELS.items() if parameter in [*names.split(), "n_jobs"]
-    ]
+    return [model for model, (_, names) in MODELS.items() if parameter in [*names.split(), *SHARED]]
 
 
 def _flag(parameter: str) -> str:

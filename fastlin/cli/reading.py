@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import csv
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fastlin.sources.base import Source
+from fastlin.sources.paths import find_files
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
+def add_reading_options(parser: argparse.ArgumentParser, missing: str = "raise") -> None:
     parser.add_argument(
         "files",
         nargs="+",
@@ -19,8 +22,8 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--missing",
         choices=["raise", "drop"],
-        default="raise",
-        help="whether a row with a missing value is an error (the default) or is skipped",
+        default=missing,
+        help=f"whether a row with a missing value is an error or is skipped (default: {missing})",
     )
     text = parser.add_argument_group("text files", "By default the layout is judged from the file.")
     text.add_argument("--separator", type=_separator, help="a character, 'tab' or 'space'")
@@ -41,6 +44,21 @@ def open_source(args: argparse.Namespace, **columns: Any) -> Source:
         skip_rows=args.skip_rows,
         encoding=args.encoding,
     )
+
+
+def require_new(flag: str, output: str | None, inputs: Sequence[str]) -> None:
+    """Refuse, before any work, an output that has no folder or would replace an input."""
+    if output is None:
+        return
+    path = Path(output).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"Cannot write {output}. Give {flag} a file in a folder that exists.")
+    if path.exists() and any(map(path.samefile, find_files(inputs))):
+        raise ValueError(f"{output} is one of this command's inputs. Give {flag} another name.")
+
+
+def add_column_list(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, type=column_list, action="extend", metavar="A,B", help=meaning)
 
 
 def column_list(text: str) -> list[str]:

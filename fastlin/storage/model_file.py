@@ -1,0 +1,125 @@
+"""`save` and `load`: a ZIP archive of one JSON header and some .npy arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib.format import read_array, write_array
+
+from fastlin.estimators.base import Model
+from fastlin.estimators.discriminant import LinearDiscriminantAnalysis
+from fastlin.storage.atomic import replacing
+from fastlin.storage.codec import Codec, UnknownContent
+from fastlin.storage.records import ESTIMATORS, RECORD_FORMS
+from fastlin.storage.values import VALUE_FORMS
+
+FORMAT, VERSION = "fastlin model", 1
+_HEADER = "fastlin.json"
+_FORMS = [*VALUE_FORMS, *RECORD_FORMS]
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    name = next((name for name, kind in ESTIMATORS.items() if kind is type(model)), None)
+    if name is None:
+        raise TypeError(
+            f"A model file holds only fastlin's own estimators, not a {type(model).__name__}. "
+            "Pickle a subclass instead."
+        )
+    learned, codec = model._require_fit(), Codec(_FORMS)
+    parameters = {
+        key: codec.encode(value, key) for key, value in model.get_params(deep=False).items()
+    }
+    # Stored results keep their bits on any machine. A state that has none yet is stored alone.
+    with contextlib.suppress(ValueError):
+        model._solution()
+        if isinstance(model, LinearDiscriminantAnalysis):
+            model._coordinates()
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "estimator": name,
+        "parameters": parameters,
+        "terms": learned.solution and learned.solution.design.terms,
+        "fit": codec.encode(learned, "the fit"),
+    }
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        # A bare ZipInfo has a fixed date, so the same model makes the same file.
+        text = json.dumps(header, allow_nan=False)
+        archive.writestr(zipfile.ZipInfo(_HEADER), text, zipfile.ZIP_DEFLATED)
+        for key, array in codec.arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+                # The order in memory decides the order of sums, and so their last bits.
+                write_array(member, array.copy(order="K"), allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The estimator that `save` wrote. Nothing in the file is run as code."""
+    with open(os.path.expanduser(path), "rb") as stream:
+        is_ours = _begins_like_a_model(stream)
+        if not is_ours and not zipfile.is_zipfile(stream):
+            raise _foreign(path)
+        with _reporting_faults(path), zipfile.ZipFile(stream) as archive:
+            if is_ours or _HEADER in archive.namelist():
+                return _read(archive)
+    raise _foreign(path)
+
+
+def _begins_like_a_model(stream: IO[bytes]) -> bool:
+    """A truncated archive has lost its directory, but still names its first member."""
+    start = stream.read(30 + len(_HEADER))
+    return start.startswith(b"PK\3\4") and _HEADER.encode().startswith(start[30:])
+
+
+def _read(archive: zipfile.ZipFile) -> Model:
+    if broken := archive.testzip():
+        raise ValueError(f"{broken} fails its checksum")
+    header = json.loads(archive.read(_HEADER))
+    if header["format"] != FORMAT or header["version"] > VERSION:
+        raise UnknownContent(f"version {header['version']} of the format {header['format']!r}")
+    if header["estimator"] not in ESTIMATORS:
+        raise UnknownContent(f"the estimator {header['estimator']!r}")
+    arrays = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            with archive.open(name) as member:
+                array = read_array(member, allow_pickle=False)
+            arrays[name.removesuffix(".npy")] = np.asarray(array, array.dtype.newbyteorder("="))
+    codec, model = Codec(_FORMS, arrays), ESTIMATORS[header["estimator"]]()
+    if unknown := header["parameters"].keys() - model.get_params().keys():
+        raise UnknownContent(f"the parameters {sorted(unknown)}")
+    model.set_params(**{key: codec.decode(value) for key, value in header["parameters"].items()})
+    model._learned = codec.decode(header["fit"])
+    return model
+
+
+@contextlib.contextmanager
+def _reporting_faults(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except UnknownContent as content:
+        raise ValueError(
+            f"{path} was saved by a newer fastlin: it holds {content}, which this one does not "
+            "know. Upgrade fastlin."
+        ) from None
+    except ImportError as error:
+        raise ValueError(f"{path} holds levels or classes of pandas. Install pandas.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # damage surfaces as almost anything in zipfile, json and NumPy
+        raise ValueError(
+            f"{path} is damaged or cut short ({type(error).__name__}: {error}). "
+            "Copy it again, or save the model anew."
+        ) from error
+
+
+def _foreign(path: str | os.PathLike[str]) -> ValueError:
+    return ValueError(
+        f"{path} is not a fastlin model file. Give one written by a model's save method or by "
+        "`fastlin fit --save`."
+    )

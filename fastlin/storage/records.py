@@ -1,0 +1,111 @@
+"""The stored forms of estimators and their parts.
+
+Tags and field names are the file format. If a class changes, keep them and adapt its getters and
+`build`; give a new field a default, so that older files still open.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastlin.estimators.base import Learned, Model, Solution
+from fastlin.estimators.discriminant import (
+    LinearDiscriminantAnalysis,
+    QuadraticDiscriminantAnalysis,
+)
+from fastlin.estimators.logistic import LogisticRegression
+from fastlin.estimators.perceptron import Perceptron
+from fastlin.estimators.regression import LinearRegression, Ridge
+from fastlin.features.basis import Function, Gaussian, Polynomial, Spline
+from fastlin.features.categories import Categorical
+from fastlin.features.design import Design, Input
+from fastlin.layout import Layout
+from fastlin.models.logistic import LogisticFit
+from fastlin.models.perceptron import PerceptronState
+from fastlin.moments import Moments
+from fastlin.passes.classes import Grouped
+from fastlin.passes.linear import LinearMap, Scores
+from fastlin.passes.quadratic import QuadraticMap
+from fastlin.storage.codec import Form
+from fastlin.wide import Wide
+
+ESTIMATORS: dict[str, type[Model]] = {
+    "LinearRegression": LinearRegression,
+    "Ridge": Ridge,
+    "LinearDiscriminantAnalysis": LinearDiscriminantAnalysis,
+    "QuadraticDiscriminantAnalysis": QuadraticDiscriminantAnalysis,
+    "LogisticRegression": LogisticRegression,
+    "Perceptron": Perceptron,
+}
+
+
+def _require_shape(array: np.ndarray, *shape: int) -> None:
+    """Kernels check no bounds."""
+    if array.shape != shape:
+        raise ValueError(f"an array has the shape {array.shape} in place of {shape}")
+
+
+def _linear_rule(layout: Layout, coef: Any, offset: Any, centre: Any) -> LinearMap:
+    _require_shape(coef, len(offset), layout.n_terms)
+    return LinearMap(layout, coef, offset, centre)
+
+
+def _quadratic_rule(layout: Layout, triangles: Any, offset: Any, centre: Any) -> QuadraticMap:
+    _require_shape(triangles, len(offset), layout.n_terms, layout.n_terms + 1)
+    return QuadraticMap(layout, triangles, offset, centre)
+
+
+def _awaiting_layout(build: Callable[..., Scores]) -> Callable[..., Any]:
+    """A rule's layout is not stored: it follows from the solution's design."""
+    return lambda **fields: partial(build, **fields)
+
+
+def _solution(design: Design, rule: Callable[[Layout], Scores], attributes: Any) -> Solution:
+    return Solution(design, rule(design.layout), attributes)
+
+
+def _moments(**fields: Any) -> Moments:
+    moments = Moments(**fields)
+    _require_shape(moments.gram.parts, 2, len(moments.scale), moments.n_features + 2)
+    _require_shape(moments.shift, len(moments.scale))
+    return moments
+
+
+RECORD_FORMS = [
+    Form("fit", Learned, "design settings n_obs n_dropped target state solution"),
+    Form("solution", Solution, "design rule attributes", _solution),
+    Form("linear_rule", LinearMap, "coef offset centre", _awaiting_layout(_linear_rule)),
+    Form(
+        "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
+    ),
+    Form("design", Design, "n_columns names inputs levels targets"),
+    Form("input", Input, "columns basis declared"),
+    Form("categorical", Categorical, "reference coding"),
+    Form("polynomial", Polynomial, "degree"),
+    Form("spline", Spline, "n_columns degree knots"),
+    Form("gaussian", Gaussian, "n_centres centres width"),
+    Form("function", Function, "function n_outputs"),
+    Form("wide", Wide, "parts"),
+    Form(
+        "moments",
+        Moments,
+        "n_rows scale shift gram rounding log_weight levels level_sums pairs",
+        _moments,
+    ),
+    Form("class_moments", Grouped, "classes groups"),
+    Form(
+        "logistic_state",
+        LogisticFit,
+        "coef offset centre outcome n_iter log_likelihood undetermined separating "
+        "covariance_root condition",
+    ),
+    Form(
+        "perceptron_state",
+        PerceptronState,
+        "classes possible weights average n_averaged n_steps mistakes",
+    ),
+]
