@@ -16,13 +16,22 @@ if TYPE_CHECKING:
     from fastlin.estimators.perceptron import Perceptron as Perceptron
     from fastlin.estimators.regression import LinearRegression as LinearRegression
     from fastlin.estimators.regression import Ridge as Ridge
+    from fastlin.features.basis import Gaussian as Gaussian
+    from fastlin.features.basis import Polynomial as Polynomial
+    from fastlin.features.basis import Spline as Spline
+    from fastlin.features.categories import Categorical as Categorical
     from fastlin.least_squares import lstsq as lstsq
     from fastlin.sources.scan import scan as scan
     from fastlin.sources.stream import chunks as chunks
+    from fastlin.storage.model_file import load as load
 
 # Names load on first use, so that lstsq imports neither scikit-learn nor a file reader.
 _HOMES = {
     "LinearRegression": "estimators.regression",
+    "Categorical": "features.categories",
+    "Gaussian": "features.basis",
+    "Polynomial": "features.basis",
+    "Spline": "features.basis",
     "LinearDiscriminantAnalysis": "estimators.discriminant",
     "LogisticRegression": "estimators.logistic",
     "Perceptron": "estimators.perceptron",
@@ -31,6 +40,7 @@ _HOMES = {
     "SeparationWarning": "errors",
     "Ridge": "estimators.regression",
     "chunks": "sources.stream",
+    "load": "storage.model_file",
     "lstsq": "least_squares",
     "scan": "sources.scan",
 }

@@ -16,6 +16,7 @@ from fastlin.block import Block, LevelSet, NotFinite, Pass, RowRule
 from fastlin.chunk import Chunk, Coded, Missing, Request
 from fastlin.features.design import Design, width_of
 from fastlin.features.encoder import Encoder, Encoding
+from fastlin.features.inputs import design_for
 from fastlin.runtime import memory_bytes, merge_optional, progress_bar, reduce_tasks, run_tasks
 from fastlin.sources.base import Source
 
@@ -164,7 +165,7 @@ class Sweep:
         first = next((chunk for chunk in chunks if chunk.n_rows), None)
         if first is None:
             return None
-        encoding = Encoding(Design.for_chunk(first, basis), model, request.target)
+        encoding = Encoding(design_for(first, basis), model, request.target)
         encoding.design.require_room()
         sweep = Sweep(source, encoding, n_threads, verbose, request)
         sweep._opened = itertools.chain([first], chunks)

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,10 +17,13 @@ from sklearn.exceptions import NotFittedError
 from fastlin.block import RowRule
 from fastlin.chunk import Request
 from fastlin.errors import RankWarning
+from fastlin.features.basis import Basis
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
+from fastlin.features.inputs import declared_categorical
 from fastlin.passes.linear import LinearMap, Scores
+from fastlin.passes.spread import SpreadPass, Unchanged
 from fastlin.runtime import thread_count
 from fastlin.sources.arrays import ArraySource
 from fastlin.sources.base import Source
@@ -82,7 +85,7 @@ class Fitted(Generic[Value]):
 
 
 class Model(BaseEstimator):
-    _target: ClassVar[str] = "numbers"
+    _target: ClassVar[Literal["numbers", "labels"]] = "numbers"
     _learned: Learned | None = None
 
     basis: Mapping[Any, Any] | None
@@ -138,7 +141,9 @@ class Model(BaseEstimator):
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         return {}
 
-    def _first_sweep(self, source: Source, repeated: bool = False) -> Sweep | None:
+    def _first_sweep(
+        self, source: Source, repeated: bool = False, partial: bool = False
+    ) -> Sweep | None:
         """A sweep that takes its columns from the source, or None if that has no rows."""
         if repeated and not source.replayable:
             raise ValueError(
@@ -146,11 +151,24 @@ class Model(BaseEstimator):
                 "iterator can be read only once. Pass chunks(function), with a function that "
                 "returns a new iterator."
             )
-        request = Request(self._target, repeated=repeated)  # type: ignore[arg-type]
+        categorical = declared_categorical(self.basis)
+        unready = {
+            k: b for k, b in (self.basis or {}).items() if isinstance(b, Basis) and not b.is_ready
+        }
+        if unready and (partial or not source.replayable):
+            key, basis = next(iter(unready.items()))
+            raise ValueError(
+                f"The {basis.learns} of basis[{key!r}] must be learned from all the rows, which "
+                f"{'partial_fit' if partial else 'a bare iterator'} cannot go back to. Give "
+                f"{type(basis).__name__}({basis.learns}=...), or give fit a source from "
+                "chunks(function)."
+            )
+        request = Request(self._target, None, categorical, (), repeated or bool(unready))
         threads = thread_count(self.n_jobs)
-        return Sweep.discovering(
+        sweep = Sweep.discovering(
             source, request, type(self).__name__, self.basis, threads, self.verbose
         )
+        return _with_learned_bases(sweep) if sweep and unready else sweep
 
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
@@ -176,6 +194,28 @@ class Model(BaseEstimator):
         """`predict`, chunk by chunk, for more rows than memory holds."""
         rule, finish = self._prediction()
         return map(finish, self._map_chunks(X, rule))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to exactly this path, for `fastlin.load`."""
+        from fastlin.storage.model_file import save  # it imports every estimator
+
+        save(self, path)
+
+
+def _with_learned_bases(sweep: Sweep) -> Sweep:
+    """Place knots and centres by one sweep over the rows that the fit will use."""
+    design = sweep.encoding.design
+    bases = {k: own.basis for k, own in enumerate(design.inputs) if isinstance(own.basis, Basis)}
+    raw = design.with_bases(dict.fromkeys(bases, Unchanged()))
+    unready = [k for k, basis in bases.items() if not basis.is_ready]
+    sweep.encoding = replace(sweep.encoding, design=raw)
+    samples = sweep.reduce(SpreadPass([raw.numeric_span(k) for k in unready]))
+    if samples is None:
+        raise no_rows(sweep)
+    for k, sample in zip(unready, samples, strict=True):
+        bases[k] = bases[k].learned(sample, design.describe(design.inputs[k].columns[0]))
+    sweep.encoding = replace(sweep.encoding, design=design.with_bases(bases))
+    return sweep
 
 
 def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:

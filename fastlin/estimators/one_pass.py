@@ -37,7 +37,7 @@ class OnePassModel(Model):
         sweep = (
             self._sweep(source, before.design, self._target)
             if before
-            else self._first_sweep(source)
+            else self._first_sweep(source, partial=True)
         )
         if sweep is None:
             return before

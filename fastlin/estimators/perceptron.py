@@ -156,7 +156,7 @@ class Perceptron(Classifier):
         sweep = (
             self._sweep(source, replace(before.design, levels=None), self._target)
             if before
-            else self._first_sweep(source, repeated=True)
+            else self._first_sweep(source, repeated=True, partial=True)
         )
         census = sweep and sweep.reduce(CensusPass())
         if not (sweep and census and census.n_rows):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,24 +37,6 @@ class Design:
     levels: tuple[LevelSet, ...] | None = None
     targets: tuple[str, ...] | None = None  # their names, if there are several
 
-    @staticmethod
-    def for_chunk(chunk: Chunk, basis: Mapping[Any, Any] | None = None) -> Design:
-        n_columns = sum(map(width_of, chunk.parts))
-        if n_columns == 0:
-            raise ValueError(
-                f"Found 0 feature(s) (shape=({chunk.n_rows}, 0)) while a minimum of 1 is required. "
-                "Give at least one column besides the target."
-            )
-        special, position = [], 0
-        for part in chunk.parts:
-            if isinstance(part, Coded):
-                special.append(Input((position,), Categorical(), declared_order(part)))
-            position += width_of(part)
-        targets = chunk.target_names if len(chunk.target_names or ()) > 1 else None
-        return Design(
-            n_columns, chunk.names, _with_plain_columns(special, n_columns), None, targets
-        )
-
     @property
     def is_plain(self) -> bool:
         return len(self.inputs) == 1 and self.inputs[0].basis is None
@@ -84,12 +65,27 @@ class Design:
             levels.append(given.basis.arrange(own, given.declared, self.describe(given.columns[0])))
         return replace(self, levels=tuple(levels)) if levels else self
 
+    def with_bases(self, bases: Mapping[int, Basis]) -> Design:
+        """This design with other bases for the inputs at these positions."""
+        inputs = (replace(own, basis=bases.get(k, own.basis)) for k, own in enumerate(self.inputs))
+        return replace(self, inputs=tuple(inputs))
+
+    def numeric_span(self, position: int) -> slice:
+        """Where an input's terms lie among the numeric ones."""
+        widths = [
+            self._width(i)
+            for i in self.inputs[: position + 1]
+            if not isinstance(i.basis, Categorical)
+        ]
+        return slice(sum(widths[:-1]), sum(widths))
+
     def _numeric_names(self, given: Input) -> list[str]:
         names = [self.name(column) for column in given.columns]
         return given.basis.term_names(names) if isinstance(given.basis, Basis) else names
 
     def _width(self, given: Input) -> int:
-        return len(given.columns) if given.basis is None else len(self._numeric_names(given))
+        count = len(given.columns)
+        return given.basis.n_terms(count) if isinstance(given.basis, Basis) else count
 
     @cached_property
     def n_numeric(self) -> int:
@@ -235,28 +231,11 @@ def width_of(part: Part) -> int:
     return 1 if isinstance(part, Coded) or part.ndim == 1 else part.shape[1]
 
 
-def declared_order(part: Part) -> LevelSet:
-    return tuple(part.levels.tolist()) if isinstance(part, Coded) and part.ordered else ()
+def as_matrix(columns: Sequence[Part], rows: slice) -> np.ndarray:
+    """Some rows of numeric columns, as the (columns, rows) that a basis takes."""
+    return np.array([column[rows] for column in columns], dtype=float)
 
 
 def _spell(level: Any) -> str:
     """A whole number reads the same whether or not gaps in its column made it a float."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
-
-
-def _with_plain_columns(special: list[Input], n_columns: int) -> tuple[Input, ...]:
-    """All the inputs, in the order of their first columns."""
-    inputs = list(special)
-    taken = sorted({column for given in special for column in given.columns})
-    for before, after in itertools.pairwise([-1, *taken, n_columns]):
-        if after > before + 1:
-            inputs.append(Input(range(before + 1, after)))
-    return tuple(
-        sorted(
-            inputs,
-            key=lambda given: (
-                len(given.columns) > 1 and given.basis is not None,
-                given.columns[0],
-            ),
-        )
-    )

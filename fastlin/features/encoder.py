@@ -21,7 +21,7 @@ from fastlin.features.categories import (
     recode,
     used_levels,
 )
-from fastlin.features.design import Design, width_of
+from fastlin.features.design import Design, as_matrix, width_of
 from fastlin.kernels.panel import Reader
 from fastlin.kernels.survey import summarise_weights
 
@@ -94,6 +94,9 @@ class Encoder:
             block.n_rows = len(block.rows)
         if block.labels is not None:
             self._check_labels(block, absent, rows)
+        # A bump or a spline would turn infinity into an ordinary number.
+        if self.design.n_expanded and any(np.isinf(block.existing(x)).any() for x in numbers):
+            self.explain(rows)
         self._add_features(block, rows)
         return block, 0 if absent is None else int(np.count_nonzero(absent))
 
@@ -101,13 +104,13 @@ class Encoder:
         for given, parts in zip(self.design.inputs, self.columns, strict=True):
             if isinstance(given.basis, Categorical):
                 continue
-            arrays = [np.asarray(part[rows]) for part in parts]
-            if given.basis is not None:
-                values, low = given.basis.expand(arrays)
-                if low is not None:
-                    block.low += ((sum(map(width_of, block.features)), low),)
-                arrays = [values]
-            block.features += arrays
+            if given.basis is None:
+                block.features += [np.asarray(part[rows]) for part in parts]
+                continue
+            terms, low = given.basis.expand(as_matrix(parts, rows))
+            if low is not None:
+                block.low += ((sum(map(width_of, block.features)), low.T),)
+            block.features.append(terms.T)
 
     def _weigh(self, block: Block, absent: np.ndarray | None, rows: slice) -> np.ndarray | None:
         """Check the weights, and return which of them are 0, if any."""
@@ -211,9 +214,9 @@ class Encoder:
             given_columns += zip(map(design.describe, given.columns), columns, strict=True)
             if isinstance(given.basis, Basis):
                 names = given.basis.term_names([design.name(j) for j in given.columns])
-                terms = given.basis.expand([np.asarray(column) for column in columns])[0]
+                terms = given.basis.expand(as_matrix(parts, rows))[0]
                 made += [
-                    (f"The term {name!r}", term) for name, term in zip(names, terms.T, strict=True)
+                    (f"The term {name!r}", term) for name, term in zip(names, terms, strict=True)
                 ]
         if self.target is not None:
             targets = _split(self.target[rows])

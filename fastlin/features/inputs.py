@@ -1,0 +1,93 @@
+"""From the user's `basis` and the first rows of data to a design."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from fastlin.chunk import Chunk, Coded, Part
+from fastlin.features.basis import Basis, Function
+from fastlin.features.categories import Categorical, listing
+from fastlin.features.design import Design, Input, as_matrix, width_of
+
+_PROBE_ROWS = 64
+
+
+def declared_categorical(basis: Mapping[Any, Any] | None) -> frozenset[Hashable]:
+    if not isinstance(basis, Mapping | None):
+        raise TypeError(
+            f"basis must be a dict from columns to functions, not {basis!r}. "
+            "Write, for example, basis={0: fastlin.Polynomial(3)}."
+        )
+    return frozenset(key for key, value in (basis or {}).items() if isinstance(value, Categorical))
+
+
+def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
+    n_columns = sum(map(width_of, chunk.parts))
+    if n_columns == 0:
+        raise ValueError(
+            f"Found 0 feature(s) (shape=({chunk.n_rows}, 0)) while a minimum of 1 is required. "
+            "Give at least one column besides the target."
+        )
+    coded: dict[int, Coded] = {}
+    if any(isinstance(part, Coded) for part in chunk.parts):
+        starts = itertools.accumulate(map(width_of, chunk.parts), initial=0)
+        coded = {
+            j: part for j, part in zip(starts, chunk.parts, strict=False) if isinstance(part, Coded)
+        }
+    given = [_input(chunk, n_columns, key, value, coded) for key, value in (basis or {}).items()]
+    taken = {column for own in given for column in own.columns}
+    given += [
+        Input((j,), Categorical(), _declared(part)) for j, part in coded.items() if j not in taken
+    ]
+
+    # Other columns enter as they are. Terms follow the order of the columns.
+    for before, after in itertools.pairwise([-1, *sorted(taken | set(coded)), n_columns]):
+        if after > before + 1:
+            given.append(Input(range(before + 1, after)))
+    given.sort(key=lambda own: own.columns[0])
+    targets = chunk.target_names if len(chunk.target_names or ()) > 1 else None
+    return Design(n_columns, chunk.names, tuple(given), None, targets)
+
+
+def _declared(part: Part | None) -> tuple[Hashable, ...]:
+    return tuple(part.levels.tolist()) if isinstance(part, Coded) and part.ordered else ()
+
+
+def _input(chunk: Chunk, n_columns: int, key: Any, value: Any, coded: dict[int, Coded]) -> Input:
+    keys, label = key if isinstance(key, tuple) else (key,), f"basis[{key!r}]"
+    columns = tuple(_position(own, chunk.names, n_columns) for own in keys)
+    if isinstance(value, type) or not columns:
+        raise TypeError(
+            f"{label} needs columns and an instance, such as fastlin.Polynomial(3), not {value!r}."
+        )
+    if isinstance(value, Categorical):
+        if len(columns) > 1:
+            raise ValueError(
+                f"{label} gives Categorical several columns. Declare each on its own, or join "
+                "them into one."
+            )
+        return Input(columns, value, _declared(coded.get(columns[0])))
+    if isinstance(value, Basis):
+        return Input(columns, value.checked(len(columns), label))
+    if not callable(value):
+        raise TypeError(
+            f"{label} is {value!r}. Give a Polynomial, Spline, Gaussian, Categorical or function."
+        )
+    trial = Design(n_columns, chunk.names, (Input(columns, Function(value)),))
+    x = as_matrix(trial.select(chunk, label)[0], slice(0, None, -(-chunk.n_rows // _PROBE_ROWS)))
+    return Input(columns, Function.probed(value, x, label))
+
+
+def _position(key: Any, names: tuple[str, ...] | None, n_columns: int) -> int:
+    if isinstance(key, numbers.Integral) and -n_columns <= int(key) < n_columns:
+        return int(key) % n_columns
+    if names and key in names:
+        return names.index(key)
+    known = f"a name among {listing(names)} or " if names else ""
+    raise ValueError(
+        f"basis names {key!r}, which is not a feature. Use {known}a position from 0 to "
+        f"{n_columns - 1}."
+    )
