@@ -277,6 +277,11 @@ class Sweep:
                 if advance:
                     advance(chunk.n_rows)
 
+    def collect(self, rule: RowRule, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """The rule's output for every row, in the form that `finish` gives it."""
+        pieces = list(self.map(rule)) or [np.empty((0, rule.n_outputs), rule.dtype)]
+        return finish(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+
 
 def map_chunk(
     encoding: Encoding, missing: Missing, rule: RowRule, n_threads: int, chunk: Chunk

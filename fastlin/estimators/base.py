@@ -26,7 +26,7 @@ from fastlin.passes.linear import LinearMap, Scores
 from fastlin.passes.spread import SpreadPass, Unchanged
 from fastlin.runtime import thread_count
 from fastlin.sources.arrays import ArraySource
-from fastlin.sources.base import Source
+from fastlin.sources.base import Source, is_dask
 from fastlin.sweep import Sweep
 
 Value = TypeVar("Value")
@@ -165,7 +165,7 @@ class Model(BaseEstimator):
             )
         request = Request(self._target, None, categorical, (), repeated or bool(unready))
         threads = thread_count(self.n_jobs)
-        sweep = Sweep.discovering(
+        sweep = _sweep_type(source).discovering(
             source, request, type(self).__name__, self.basis, threads, self.verbose
         )
         return _with_learned_bases(sweep) if sweep and unready else sweep
@@ -173,15 +173,14 @@ class Model(BaseEstimator):
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
-        return Sweep(source, encoding, thread_count(self.n_jobs), self.verbose)
+        return _sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
 
     def _map_chunks(self, X: Any, rule: RowRule) -> Iterator[np.ndarray]:
         return self._sweep(as_source(X), self._solution().design, None).map(rule)
 
     def _map(self, X: Any, rule: RowRule, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
         """The rule's output for every row of X, in the form that `finish` gives it."""
-        pieces = list(self._map_chunks(X, rule)) or [np.empty((0, rule.n_outputs), rule.dtype)]
-        return finish(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+        return self._sweep(as_source(X), self._solution().design, None).collect(rule, finish)
 
     def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
         raise NotImplementedError
@@ -218,7 +217,19 @@ def _with_learned_bases(sweep: Sweep) -> Sweep:
     return sweep
 
 
+def _sweep_type(source: Source) -> type[Sweep]:
+    if not source.partitioned:
+        return Sweep
+    from fastlin.dask_sweep import DaskSweep
+
+    return DaskSweep
+
+
 def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
+    if is_dask(X):
+        from fastlin.sources.dask_collections import DaskArraySource
+
+        return DaskArraySource(X, y, sample_weight)
     if not isinstance(X, Source):
         if isinstance(X, Iterator | str | os.PathLike) or callable(X):
             raise TypeError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 from fastlin.chunk import Chunk, Missing, Request
 
@@ -14,6 +15,7 @@ class Source(ABC):
     missing: Missing = "raise"  # sources deliver incomplete rows; the sweep drops or refuses them
     replayable: bool = True
     in_memory: bool = False  # its chunks stay valid, and cost next to nothing to supply again
+    partitioned: bool = False  # a PartitionedSource, whose rows Dask's workers read
 
     @abstractmethod
     def chunks(self, request: Request) -> Iterator[Chunk]:
@@ -22,3 +24,8 @@ class Source(ABC):
     def count_rows(self) -> int | None:
         """The number of rows, incomplete ones included, where it is known without a sweep."""
         return None
+
+
+def is_dask(data: Any) -> bool:
+    """Whether this is a Dask array or frame, decided without importing Dask."""
+    return hasattr(type(data), "to_delayed")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fastlin.chunk import Missing
-from fastlin.sources.base import Source
+from fastlin.sources.base import Source, is_dask
 from fastlin.sources.columnar import ColumnarFile
 from fastlin.sources.files import FileSource
 from fastlin.sources.frames import FrameSource
@@ -35,14 +35,15 @@ def scan(
     decimal: str | None = None,
     skip_rows: int | None = None,
     encoding: str = "utf-8",
+    client: Any = None,
 ) -> Source:
     """A table of any length for a model to read chunk by chunk.
 
     Parameters
     ----------
     data : path, glob, folder, list of those, or frame
-        CSV or TSV (also compressed), Parquet, Arrow or .npy files; or a pandas, polars or Arrow
-        table.
+        CSV or TSV (also compressed), Parquet, Arrow or .npy files; or a pandas, polars, Arrow
+        or Dask table.
     target : name, position or list of them
         What to predict. It is not needed for prediction.
     features : list of names or positions
@@ -56,6 +57,8 @@ def scan(
         header. By default each is judged from the file's first rows.
     encoding : str
         That of text files.
+    client : distributed.Client
+        A cluster whose workers are to read the files, or compute the Dask frame.
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
@@ -65,15 +68,29 @@ def scan(
         None if features is None else _keys(features),
         None if weights is None else _key(weights),
     )
+    if is_dask(data):
+        from fastlin.sources.dask_collections import DaskFrameSource
+
+        return DaskFrameSource(data, roles, missing, client)
     patterns = [data] if isinstance(data, str | os.PathLike) else data
     if not isinstance(patterns, list | tuple | Iterator):
+        if client is not None:
+            raise ValueError(
+                "client is for files and Dask frames, but this table is in memory. Leave client "
+                "out, or convert the table with dask.dataframe.from_pandas."
+            )
         return FrameSource(data, roles.target, roles.weights, roles.features, missing)
     options = TextOptions(separator, decimal, skip_rows, encoding)
     keys = (*roles.targets, *(roles.features or ()), roles.weights)
     names = {key for key in keys if isinstance(key, str) and not _POSITION.fullmatch(key)}
     if not (paths := find_files(patterns)):
         raise ValueError("The list of files is empty. Give scan at least one.")
-    return FileSource([_open(path, options, names) for path in paths], roles, missing)
+    files = FileSource([_open(path, options, names) for path in paths], roles, missing)
+    if client is None:
+        return files
+    from fastlin.sources.dask_files import DaskFileSource
+
+    return DaskFileSource(files, client)
 
 
 def _key(key: Any) -> Key:

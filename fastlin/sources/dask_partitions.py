@@ -1,0 +1,89 @@
+"""Sources whose rows lie in partitions, each of which one Dask task reads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+
+from fastlin.chunk import Chunk, Request
+from fastlin.sources.base import Source
+
+
+class Partition(Source):
+    """Consecutive rows, as `make(*data)` reads them, under a name for messages."""
+
+    def __init__(self, origin: str, make: Callable[..., Source], *data: Any) -> None:
+        self.origin, self._make, self._data = origin, make, data
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        # A task keeps nothing for the next sweep, so spooling would be wasted.
+        for chunk in self._make(*self._data).chunks(replace(request, repeated=False)):
+            chunk.origin = chunk.origin or self.origin
+            yield chunk
+
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            if self.origin not in str(error):
+                error.args = (f"In {self.origin}: {error}",)
+            raise
+
+    def head(self, request: Request) -> Chunk | None:
+        """The first row alone, which shows the columns and their kinds."""
+        with self.named_in_errors():
+            chunk = next((chunk for chunk in self.chunks(request) if chunk.n_rows), None)
+        return chunk and Chunk(
+            1,
+            [part[:1] for part in chunk.parts],
+            chunk.names,
+            None if chunk.target is None else chunk.target[:1],
+            target_names=chunk.target_names,
+        )
+
+    def length(self, request: Request) -> int:
+        with self.named_in_errors():
+            return sum(chunk.n_rows for chunk in self.chunks(request))
+
+
+@dataclass(slots=True)
+class Partitions:
+    lazy: list[Any]  # each a Partition, or a Delayed that gives one
+    lengths: list[int] | None  # None until they are counted
+
+
+class PartitionedSource(Source):
+    partitioned = True
+    client: Any = None  # None for Dask's current scheduler
+
+    @abstractmethod
+    def partitions(self, request: Request) -> Partitions:
+        """In the order of the rows, and cut by the data alone, never by the cluster's size."""
+
+    def compute(self, lazy: list[Any]) -> list[Any]:
+        return list(dask.compute(*lazy, scheduler=self.client))
+
+    def head(self, request: Request) -> Chunk | None:
+        for lazy in self.partitions(request).lazy:
+            if chunk := self.compute([defer(Partition.head, lazy, request=request)])[0]:
+                return chunk
+        return None
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        """For sequential work: the partitions come to this process one at a time."""
+        for lazy in self.partitions(request).lazy:
+            [partition] = self.compute([lazy])
+            with partition.named_in_errors():
+                yield from partition.chunks(request)
+
+
+def defer(function: Callable[..., Any], *lazy: Any, **constants: Any) -> Any:
+    """A task. Dask would take `constants` apart in search of collections, were they arguments."""
+    return dask.delayed(functools.partial(function, **constants), pure=False)(*lazy)
