@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from fastlin import LinearRegression
 from fastlin.chunk import Coded, Request
 from fastlin.sources import frames
 from fastlin.sources.frames import FrameSource, series_part
@@ -162,3 +163,27 @@ def test_bad_frames_are_refused(frame, message):
 def test_no_frame_library_is_imported_unasked():
     code = "import sys, fastlin.sources.frames; print({'pandas', 'polars'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_shuffled_numbered_columns_are_not_read_by_position():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)))
+    model = LinearRegression().fit(X, X[0])
+    with pytest.raises(ValueError, match="sort_index"):
+        model.predict(X[[1, 0]])
+    [chunk] = FrameSource(X[[1, 0]], features=(0, 1)).chunks(FEATURES)
+    np.testing.assert_array_equal(chunk.parts[0], X[0])
+
+
+@pytest.mark.parametrize("columns", [None, ["a", "b"]])
+def test_a_frame_without_rows_or_columns_has_no_effect(columns):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=columns)
+    nothing = pd.DataFrame(), pd.Series([])
+    model = LinearRegression().partial_fit(*nothing).partial_fit(X, X.sum(axis=1))
+    assert model.partial_fit(*nothing).n_obs_ == 9
+    assert model.coef_ == pytest.approx([1, 1])
+
+
+def test_polars_levels_do_not_depend_on_other_columns():
+    _alive = pl.Series(["other", "a", "b"], dtype=pl.Categorical)
+    part = series_part(pl.Series(["b", None, "a"], dtype=pl.Categorical), labels=False)
+    assert (part.levels.tolist(), as_list(part)) == (["b", "a"], ["b", None, "a"])

@@ -3,7 +3,10 @@
 import bz2
 import gzip
 import lzma
+import os
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -14,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastlin.chunk import Coded, Request
-from fastlin.sources import frames, kinds, table_file, text
+from fastlin.sources import forks, frames, kinds, text
 from fastlin.sources.paths import zstd
 from fastlin.sources.scan import scan
 
@@ -266,6 +269,58 @@ def test_text_is_parsed_once_and_must_not_change(monkeypatch):
 
 
 def test_a_forked_child_is_refused_rather_than_left_hanging(monkeypatch):
-    monkeypatch.setattr(table_file, "_polars_process", -1)
+    monkeypatch.setattr(forks, "_polars_process", -1)
     with pytest.raises(RuntimeError, match="spawn"):
         read(scan(write(CLEAN), "y"))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_after_the_users_own_polars_work_never_hangs():
+    script = """
+import os, signal, polars as pl
+frame = pl.read_csv("a.csv").sort("x").with_columns(
+    c=pl.col("g").cast(pl.Categorical),
+    e=pl.col("g").cast(pl.Enum(["b", "a"])),
+    n=pl.when(pl.col("x") > 2).then(1),
+    b=pl.when(pl.col("x") > 2).then(True),
+    d=pl.date(2024, 1, 31),
+    wide=pl.lit(1, pl.Int128),
+)
+frame = pl.concat([frame, frame], rechunk=False)
+frame.drop("wide").write_parquet("a.parquet")
+frame.drop("wide").write_ipc("a.arrow")
+if os.fork() == 0:
+    signal.alarm(60)
+    from fastlin.chunk import Request
+    from fastlin.sources import forks
+    from fastlin.sources.scan import scan
+    forks.PATIENCE_SECONDS = 0.2
+    for data in frame, "a.parquet", "a.arrow", "a.csv":
+        try:
+            print(sum(chunk.n_rows for chunk in scan(data, -1).chunks(Request())))
+        except RuntimeError as error:
+            print("spawn" in str(error))
+else:
+    print(os.wait()[1])
+"""
+    write(CLEAN)
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["6", "6", "6", "True", "0"]
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_chunks_are_moderate_whatever_the_groups(suffix, size):
+    levels = pl.Enum(["unused", "b", "a"])
+    frame = pl.DataFrame({"y": range(1000), "g": ["a", None] * 499 + ["b", "a"]})
+    frame = frame.with_columns(e=pl.col("g").cast(levels), c=pl.col("g").cast(pl.Categorical))
+    if suffix == "parquet":
+        frame.write_parquet("a", row_group_size=size)
+    else:
+        frame.write_ipc("a", record_batch_size=size)
+    assert read(scan("a", "y")) == read(scan(frame, "y"))
+    chunks = list(scan("a", "y").chunks(Request()))
+    assert all(30 < chunk.n_rows < 120 for chunk in chunks[:-1])
+    assert all(chunk.first_row == chunk.target[0] for chunk in chunks)
+    assert chunks[0].parts[1].ordered
+    assert chunks[0].parts[1].levels.tolist() == levels.categories.to_list()

@@ -1,97 +1,123 @@
-"""Parquet and Arrow files, read slice by slice: polars's own batches take unbounded memory."""
+"""Parquet and Arrow files. pyarrow decodes Parquet page by page, where polars loads row groups."""
 
 from __future__ import annotations
 
-import os
-import struct
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+import mmap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fastlin.chunk import Chunk
 from fastlin.sources.cells import Kind
+from fastlin.sources.columns import arrow_column
 from fastlin.sources.frames import rows_per_chunk
 from fastlin.sources.paths import unreadable
-from fastlin.sources.row_groups import row_group_sizes
 from fastlin.sources.selection import Header, Selection
-from fastlin.sources.table_file import TableFile, Task, claim_polars
+from fastlin.sources.table_file import TableFile, Task
+
+_BUFFER_BYTES = 64 << 10  # for each column; without a buffer, a row group is read whole
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class ColumnarFile(TableFile):
+    """A file of groups of rows: Parquet's row groups, or Arrow's record batches."""
+
     n_rows: int
 
     def __init__(self, path: Path, parquet: bool) -> None:
         super().__init__(path)
         self.parquet = parquet
-        with self._scan() as table:
-            names = tuple(table.collect_schema())
-            self.n_rows = table.select(pl.len()).collect().item()
-        index = frozenset(name for name in names if name.startswith("__index_level_"))
-        self.header = Header(names, self.origin, row_labels=index)
+        with self._errors():
+            if parquet:
+                with pq.ParquetFile(self.path) as file:
+                    schema, footer = file.schema_arrow, file.metadata
+                sizes = [footer.row_group(k).num_rows for k in range(footer.num_row_groups)]
+            else:
+                with pa.ipc.open_file(pa.memory_map(str(self.path))) as file:
+                    schema, groups = file.schema, range(file.num_record_batches)
+                # Only a batch tells its length, and one column of it is enough.
+                sizes = list(map(len, self._arrow_batches(groups, [0][: len(schema)])))
+        self._edges = [0, *accumulate(sizes)]
+        self._text = {field.name for field in schema if field.type in _TEXT}
+        index = frozenset(name for name in schema.names if name.startswith("__index_level_"))
+        self.header = Header(tuple(schema.names), self.origin, row_labels=index)
+        self.n_rows = self._edges[-1]
 
     def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
-        with self._scan() as table:
-            table = table.select(pl.selectors.by_name(selection.used))
-            table.collect_schema()  # reads the footer once for all slices
-        usual, one_at_a_time = rows_per_chunk(len(selection.used)), threading.Lock()
-
-        def decode_chunk(start: int, stop: int, large: bool) -> Chunk:
-            # Even a slice of a row group brings all the group's stored bytes into memory.
-            with self._errors(), one_at_a_time if large else nullcontext():
-                frame = table.slice(start, stop - start).collect()
-            return self._chunk(frame, selection, start)
-
-        for start, stop in self._spans(usual // 2):
-            n_pieces = -(-(stop - start) // (2 * usual))
-            # polars decodes an Arrow batch whole, so splitting one would save nothing.
-            step = -(-(stop - start) // n_pieces) if self.parquet else stop - start
-            for first in range(start, stop, step):
-                yield partial(decode_chunk, first, min(first + step, stop), n_pieces > 1)
+        usual = rows_per_chunk(len(selection.used))
+        if not (spans := list(self._spans(usual // 2))):
+            return
+        start, stop = spans[0][0], spans[-1][1]
+        groups = [k for k, edge in enumerate(self._edges[:-1]) if start <= edge < stop]
+        if self.parquet:
+            batches = self._parquet_batches(groups, selection, min(usual, stop - start))
+        else:
+            positions = sorted(map(self.header.names.index, selection.used))
+            batches = self._arrow_batches(groups, positions, usual)
+        with self._errors():
+            for table in _joined(batches, usual // 2):
+                yield partial(self._convert, table[: stop - start], selection, start)
+                if (start := start + len(table)) >= stop:
+                    return
 
     def _spans(self, least: int) -> Iterator[tuple[int, int]]:
-        """Runs of whole row groups, so that none is decoded twice, with over `least` rows."""
-        start = stop = 0
-        for size in row_group_sizes(self._footer(8)) if self.parquet else self._batch_sizes():
-            stop += size
-            if stop - start > least:
+        """Runs of whole groups, which can be read apart, with over `least` rows."""
+        start = 0
+        for stop in self._edges:
+            if stop - start > least or start < stop == self.n_rows:
                 yield start, stop
                 start = stop
-        if start < self.n_rows:
-            yield start, self.n_rows
 
-    def _batch_sizes(self) -> list[int]:
-        """An Arrow file's rows, shared evenly among the record batches that its footer lists."""
-        footer = self._footer(10)
+    def _parquet_batches(
+        self, groups: Sequence[int], selection: Selection, most_rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        # Text arrives as codes, except for identifiers, whose dictionary would grow with the rows.
+        coded = self._text.intersection(selection.features + selection.labels)
+        with pq.ParquetFile(
+            self.path, read_dictionary=coded, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        ) as file:
+            yield from file.iter_batches(most_rows, groups, selection.used)
 
-        def integer(code: str, at: int) -> int:
-            return struct.unpack_from("<" + code, footer, at)[0]
+    def _arrow_batches(
+        self, groups: Sequence[int], positions: list[int], most_rows: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Views of the file itself, unless it is compressed."""
+        with self.path.open("rb") as stream:
+            mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        options = pa.ipc.IpcReadOptions(included_fields=positions)
+        file = pa.ipc.open_file(pa.py_buffer(mapped), options=options)
+        for batch in map(file.get_batch, groups):
+            step = most_rows or len(batch) or 1
+            for first in range(0, len(batch) or 1, step):
+                yield batch[first : first + step]
+                if hasattr(mmap, "MADV_DONTNEED"):  # pages leave memory, and return if touched
+                    mapped.madvise(mmap.MADV_DONTNEED)
 
-        table = integer("I", 0)  # a FlatBuffers table whose fourth field is the list
-        field = table + integer("H", table - integer("i", table) + 10)
-        n_batches = integer("I", field + integer("I", field))
-        return [self.n_rows // n_batches for _ in range(n_batches)]
-
-    def _footer(self, tail: int) -> bytes:
-        """Both formats end with a footer and a `tail` that begins with its length."""
-        with self._errors(), self.path.open("rb") as file:
-            file.seek(-tail, os.SEEK_END)
-            length = int.from_bytes(file.read(4), "little")
-            file.seek(-tail - length, os.SEEK_END)
-            return file.read(length)
-
-    @contextmanager
-    def _scan(self) -> Iterator[pl.LazyFrame]:
-        claim_polars()
+    def _convert(self, table: pa.Table, selection: Selection, first_row: int) -> Chunk:
         with self._errors():
-            yield (pl.scan_parquet if self.parquet else pl.scan_ipc)(self.path, glob=False)
+            table.validate(full=not self.parquet)  # nothing has checked a mapped file's offsets
+            return self._chunk(table, arrow_column, selection, first_row)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        except (pa.ArrowException, OSError) as error:
             raise unreadable(self.path, error) from error
+
+
+def _joined(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
+    """Small batches put together, since every chunk has a fixed cost."""
+    held, n_rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (n_rows := n_rows + len(batch)) > least:
+            yield pa.Table.from_batches(held)
+            held, n_rows = [], 0
+    if n_rows:
+        yield pa.Table.from_batches(held)

@@ -28,6 +28,7 @@ class Deferred:
 
 
 Column = np.ndarray | Coded | Deferred
+Reader = Callable[[Any, str, bool], Column]  # of values, their name, and whether they are labels
 
 
 def series_part(series: Any, labels: bool) -> Part:
@@ -90,45 +91,27 @@ def pandas_column(series: Any, name: str, labels: bool) -> Column:
 
 
 def polars_column(series: Any, name: str, labels: bool) -> Column:
+    """Conversions are left to Arrow, since polars's own would hang in a forked process."""
     import polars as pl
 
-    def codes(rows: Any) -> np.ndarray:
-        physical = rows.to_physical()
-        return (physical.cast(pl.Int32).fill_null(-1) if rows.has_nulls() else physical).to_numpy()
+    def through_arrow(rows: Any) -> Part:
+        import pyarrow as pa
 
-    def factorise(rows: Any) -> Coded:
-        if dtype == pl.String:
-            rows = rows.cast(pl.Categorical(pl.Categories.random()))
-        elif dtype != pl.Categorical:
-            ranks = rows.rank("dense").cast(pl.Int32).fill_null(0) - 1
-            return Coded(ranks.to_numpy(), rows.unique().drop_nulls().sort().to_numpy())
-        # These codes depend on the timing of threads, and index a table that other columns may
-        # share. Keep the levels in use, sorted.
-        physical = rows.to_physical()
-        counts = np.bincount(physical.drop_nulls().to_numpy())
-        levels = pl.Series(np.flatnonzero(counts), dtype=physical.dtype).cat.to(rows.dtype).sort()
-        renumbered = np.full(len(counts) + 1, -1, np.int32)
-        renumbered[codes(levels)] = np.arange(len(levels))
-        return Coded(renumbered.take(codes(rows)), levels.to_numpy())
+        return arrow_column(pa.chunked_array(rows), name, labels)[:]
 
     dtype = series.dtype
-    if dtype.is_float() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)):
-        if series.n_chunks() == 1 and not series.has_nulls():
-            return numpy_column(series.to_numpy(), name, labels)
-        if dtype.is_float() or not series.has_nulls():
-            return Deferred(series, lambda rows: numpy_column(rows.to_numpy(), name, labels)[:])
-    if dtype == pl.Enum:
-        levels = dtype.categories.to_numpy()
-        return Deferred(series, lambda rows: Coded(codes(rows).astype(np.int32), levels, True))
-    if dtype == pl.Boolean and not series.has_nulls():
-        return Deferred(series, lambda rows: rows.to_numpy())
-    if dtype in (pl.String, pl.Categorical) or (labels and not dtype.is_nested()):
-        return Deferred(series, factorise)
-    if dtype in (pl.Date, pl.Datetime, pl.Duration):
-        return Deferred(series, lambda rows: _seconds(rows.to_numpy()))
-    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+    beyond_arrow = dtype in (pl.Int128, pl.UInt128)
+    if dtype.is_nested() or dtype == pl.Object or (beyond_arrow and labels):
+        raise _unsupported(name, dtype)
+    if beyond_arrow:
         return Deferred(series, lambda rows: rows.cast(pl.Float64).to_numpy())
-    raise _unsupported(name, dtype)
+    if (
+        (dtype.is_float() or dtype.is_integer())
+        and series.n_chunks() == 1
+        and not series.has_nulls()
+    ):
+        return numpy_column(series.to_numpy(), name, labels)
+    return Deferred(series, through_arrow)
 
 
 def arrow_column(array: Any, name: str, labels: bool) -> Column:
@@ -145,7 +128,11 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
     def factorise(rows: Any) -> Coded:
         rows = joined(rows.dictionary_encode())
         levels = rows.dictionary.dictionary_encode()  # a dictionary may hold repeats and nulls
-        codes = levels.indices.take(rows.indices).fill_null(-1)
+        codes = rows.indices
+        if len(levels.dictionary) < len(levels):
+            codes = levels.indices.take(codes)
+        if codes.null_count:
+            codes = codes.cast(pa.int32()).fill_null(-1)
         return Coded(to_numpy(codes), to_numpy(levels.dictionary), rows.type.ordered)
 
     kind, types = array.type, pa.types
@@ -154,9 +141,7 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
         return numpy_column(to_numpy(array), name, labels)
     if types.is_floating(kind) or ((numeric or types.is_boolean(kind)) and not array.null_count):
         return Deferred(array, lambda rows: numpy_column(to_numpy(rows), name, labels)[:])
-    if types.is_string_view(kind):
-        return Deferred(array, lambda rows: factorise(rows.cast(pa.large_string())))
-    text = types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind)
+    text = kind in (pa.string(), pa.large_string(), pa.string_view()) or types.is_dictionary(kind)
     if text or (labels and not types.is_nested(kind)):
         return Deferred(array, factorise)
     if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
@@ -166,7 +151,7 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
     raise _unsupported(name, kind)
 
 
-READERS: dict[nw.Implementation, Callable[[Any, str, bool], Column]] = {
+READERS: dict[nw.Implementation, Reader] = {
     nw.Implementation.PANDAS: pandas_column,
     nw.Implementation.POLARS: polars_column,
     nw.Implementation.PYARROW: arrow_column,

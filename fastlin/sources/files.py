@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from fastlin.sources.spool import Spool
 from fastlin.sources.table_file import TableFile, Task
 from fastlin.sources.text import TextFile
 
-# polars spreads each chunk over the cores, so two at once are enough to leave no gaps.
+# The libraries spread each chunk over the cores, so two at once are enough to leave no gaps.
 CHUNKS_AHEAD = 2
 
 
@@ -111,16 +111,26 @@ def _as_read(kinds: Mapping[str, Kind]) -> dict[str, Kind]:
     return {name: "text" if kind == "verbatim" else kind for name, kind in kinds.items()}
 
 
-def _run_ahead(tasks: Iterable[Task]) -> Iterator[Chunk]:
-    """The tasks' chunks in order, with a bounded number decoded before they are asked for."""
-    pool = ThreadPoolExecutor(CHUNKS_AHEAD, thread_name_prefix="fastlin-reader")
-    pending: deque[Future[Chunk]] = deque()
+def _run_ahead(tasks: Iterator[Task]) -> Iterator[Chunk]:
+    """The tasks' chunks in order, with a bounded number decoded before they are asked for.
+
+    Making a task reads the file, which one thread does in order while others run the tasks.
+    """
+    reader = ThreadPoolExecutor(1, thread_name_prefix="fastlin-reader")
+    decoders = ThreadPoolExecutor(CHUNKS_AHEAD, thread_name_prefix="fastlin-decoder")
+
+    def decode(reading: Future[Task | None]) -> Chunk | None:
+        task = reading.result()
+        return None if task is None else task()
+
+    def begin() -> Future[Chunk | None]:
+        return decoders.submit(decode, reader.submit(lambda: next(tasks, None)))
+
     try:
-        for task in tasks:
-            pending.append(pool.submit(task))
-            if len(pending) == CHUNKS_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        pending = deque(begin() for _ in range(CHUNKS_AHEAD))
+        while (chunk := pending.popleft().result()) is not None:
+            pending.append(begin())
+            yield chunk
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for pool in reader, decoders:
+            pool.shutdown(wait=False, cancel_futures=True)

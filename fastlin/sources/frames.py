@@ -40,12 +40,17 @@ class FrameSource(Source):
         else:
             names = self.frame.columns.tolist() if self.library.is_pandas() else self.frame.columns
         named = all(isinstance(name, str) for name in names)
+        if not named and features is None:
+            _require_label_order(names)
         self.header = Header(tuple(map(str, names)), "the frame", named)
 
     def count_rows(self) -> int:
         return len(self.frame)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
+        if not self.header.names and not len(self.frame):  # how pandas spells "nothing"
+            yield Chunk(0, [])
+            return
         selection = self.roles.select(self.header, request)
         if (matrix := self._matrix(selection)) is not None:
             yield selection.chunk(len(matrix), {}, parts=[matrix])
@@ -101,6 +106,17 @@ class FrameSource(Source):
 
 def rows_per_chunk(n_columns: int) -> int:
     return max(CHUNK_BYTES // (8 * max(n_columns, 1)), 1)
+
+
+def _require_label_order(labels: list[Any]) -> None:
+    """Numbered columns go by position, which would be a misreading if they were shuffled."""
+    positions = list(range(len(labels)))
+    if labels != positions and set(labels) == set(positions):
+        raise ValueError(
+            f"The frame's columns are numbered out of order ({str(labels)[1:-1]:.40}), but only "
+            "text labels are matched by name. Put them in order with X.sort_index(axis=1), name "
+            "them with X.rename(columns=str), or pass X.to_numpy() to go by position."
+        )
 
 
 def _native(frame: Any) -> tuple[Any, nw.Implementation]:

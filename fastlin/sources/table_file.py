@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-
-import polars as pl
+from typing import Any
 
 from fastlin.chunk import Chunk
 from fastlin.sources.cells import Kind
-from fastlin.sources.columns import polars_column
+from fastlin.sources.columns import Reader
 from fastlin.sources.selection import Header, Selection
 
 Task = Callable[[], Chunk]  # decodes one chunk, on any thread
-
-_polars_process: int | None = None
-
-
-def claim_polars() -> None:
-    """Call before using polars, whose threads do not survive a fork: the child would hang."""
-    global _polars_process
-    if _polars_process not in (None, os.getpid()):
-        raise RuntimeError(
-            "This process was forked from one that had read a CSV, Parquet or Arrow file, and the "
-            "reader (polars) cannot run in it. Start processes with "
-            "multiprocessing.get_context('spawn') or 'forkserver'."
-        )
-    _polars_process = os.getpid()
 
 
 class TableFile(ABC):
@@ -59,9 +43,9 @@ class TableFile(ABC):
             return None
         return status.st_size, status.st_mtime_ns
 
-    def _chunk(self, frame: pl.DataFrame, selection: Selection, first_row: int) -> Chunk:
+    def _chunk(self, table: Any, read: Reader, selection: Selection, first_row: int) -> Chunk:
         columns = {
-            series.name: polars_column(series, series.name, selection.keeps_values(series.name))[:]
-            for series in frame.get_columns()
+            name: read(table[name], name, selection.keeps_values(name))[:]
+            for name in selection.used
         }
-        return selection.chunk(len(frame), columns, self.origin, first_row)
+        return selection.chunk(len(table), columns, self.origin, first_row)

@@ -16,10 +16,12 @@ import polars as pl
 from fastlin.chunk import Chunk
 from fastlin.sources import cells
 from fastlin.sources.cells import Kind
+from fastlin.sources.columns import polars_column
+from fastlin.sources.forks import claim_polars
 from fastlin.sources.layout import Layout, TextOptions, csv_reader, find_layout
 from fastlin.sources.paths import open_bytes
 from fastlin.sources.selection import Header, Selection
-from fastlin.sources.table_file import TableFile, Task, claim_polars
+from fastlin.sources.table_file import TableFile, Task
 
 BLOCK_BYTES = 4 << 20  # parsed, a block of one-digit cells is eight times as large
 SAMPLE_BYTES = 256 << 10
@@ -129,7 +131,7 @@ class TextFile(TableFile):
             else column
             for column in frame.get_columns()
         ]
-        chunk = self._chunk(pl.DataFrame(columns), selection, first_line)
+        chunk = self._chunk(pl.DataFrame(columns), polars_column, selection, first_line)
         chunk.row_word, chunk.row_numbers = "line", lines
         return chunk
 
@@ -162,7 +164,8 @@ class TextFile(TableFile):
             schema=schema,
             separator=layout.separator,
             decimal_comma=layout.decimal == ",",
-            null_values=layout.missing_marks,
+            # Every cell is compared with every mark, so leave out those that cannot occur.
+            null_values=[mark for mark in layout.missing_marks if ord(mark[0]) in block] or None,
         )
         frame.columns = list(used.values())
         return frame
@@ -228,18 +231,18 @@ def _filled_lines(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Which lines are not blank, and their lengths; None unless each of them is one strict row."""
     text = np.frombuffer(block, np.uint8)
-    marks = np.flatnonzero((text == separator) | (text == _NEWLINE))
+    ends, separators = np.flatnonzero(text == _NEWLINE), _bits(text == separator)
     if _QUOTE in block:
-        quotes = np.flatnonzero(text == _QUOTE)
+        quotes = np.flatnonzero(is_quote := text == _QUOTE)
         beside = np.append(text[quotes[::2] - 1], text[quotes[1::2] + 1])  # text[-1] is a newline
         if len(quotes) % 2 or not np.isin(beside, (separator, _NEWLINE, _RETURN, _QUOTE)).all():
             return None
-        quoted = np.searchsorted(quotes, marks) % 2 == 1
-        if (text[marks[quoted]] == _NEWLINE).any():
+        if (np.searchsorted(quotes, ends) % 2).any():
             return None
-        marks = marks[~quoted]
-    last_marks = np.flatnonzero(text[marks] == _NEWLINE)
-    ends, counts = marks[last_marks], np.diff(last_marks, prepend=-1)
+        separators &= ~_odd_so_far(_bits(is_quote))
+    word, bit = np.divmod(ends.astype(np.uint64), 64)
+    n_before = np.bitwise_count(separators).cumsum(dtype=np.int64)[word]
+    counts = 1 + np.diff(n_before - np.bitwise_count(separators[word] >> bit), prepend=0)
     lengths = np.diff(ends, prepend=-1)
     filled = lengths - (text[ends - 1] == _RETURN) > counts
     # Look inside rows only if some might hold nothing but spaces or empty quotes.
@@ -249,3 +252,17 @@ def _filled_lines(
         content = np.logical_and.reduce([text != byte for byte in filler])
         filled = np.logical_or.reduceat(content, ends - lengths + 1)
     return (filled, lengths) if (counts[filled] == n_fields).all() else None
+
+
+def _bits(flags: np.ndarray) -> np.ndarray:
+    """Flag k as bit k % 64 of word k // 64, which makes counting them several times faster."""
+    packed = np.packbits(flags, bitorder="little")
+    return np.pad(packed, (0, -len(packed) % 8)).view("<u8")
+
+
+def _odd_so_far(words: np.ndarray) -> np.ndarray:
+    """Each bit becomes the parity of the bits up to it: 1 from an opening to a closing quote."""
+    for shift in 1, 2, 4, 8, 16, 32:
+        words = words ^ (words << shift)
+    own = words >> 63
+    return words ^ -(np.bitwise_xor.accumulate(own) ^ own)
