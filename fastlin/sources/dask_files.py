@@ -35,7 +35,7 @@ class DaskFileSource(PartitionedSource):
         for source in self.local.split(request):
             [file] = source.files
             if isinstance(file, ColumnarFile) and file.n_rows:
-                file = _Section(file, [(0, 1)])
+                file = _Section(file, [next(file._spans(0))])  # so that little is read ahead
             if chunk := _partition(source, file).head(request):
                 return chunk
         return None
