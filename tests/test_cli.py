@@ -191,6 +191,14 @@ def test_predict_joins_files_into_parquet(command):
     assert command("predict m.npz c.pq --keep id")[1] == f"id,prediction\n{2**62 + 1},11.0\n,3.0\n"
 
 
+def test_predict_writes_dates_and_durations(command):
+    days = np.array(["2024-01-01", "2024-01-02"], "M8[s]")
+    fastlin.LinearDiscriminantAnalysis().fit([[0], [1], [4], [5]], days.repeat(2)).save("d.npz")
+    pl.DataFrame({"wait": np.array([2000], "m8[ms]"), "x": [6]}).write_parquet("d.pq")
+    out = command("predict d.npz d.pq --keep wait")[1]
+    assert out == "wait,prediction\nPT2S,2024-01-02T00:00:00.000000\n"
+
+
 @pytest.mark.parametrize(("policy", "cell"), [("reference", "3.0"), ("missing", '""')])
 def test_unseen_levels_follow_the_fit_or_the_flag(command, policy, cell):
     expected = f"prediction\n{cell}\n"

@@ -61,7 +61,8 @@ def with_kept(
 
 
 def _decoded(column: Coded) -> pl.Series:
-    if column.levels.dtype.kind in "biufmM":
+    dtype = column.levels.dtype
+    if dtype.kind in "biuf" or dtype.name.endswith(("[ms]", "[us]", "[ns]")):  # polars's units
         levels = pl.Series(column.levels)
     else:
         values = column.levels.tolist()

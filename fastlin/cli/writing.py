@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -19,7 +19,7 @@ _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
 
 
-def write_table(pieces: Iterable[pl.DataFrame], path: str | None) -> None:
+def write_table(pieces: Iterator[pl.DataFrame], path: str | None) -> None:
     """There must be at least one piece. Without a path, CSV goes to standard output."""
     if path is None:
         return _write_text(pieces, sys.stdout.buffer, ",")
@@ -33,9 +33,10 @@ def write_table(pieces: Iterable[pl.DataFrame], path: str | None) -> None:
             _write_text(pieces, stream, "\t" if suffix == ".tsv" else ",")
 
 
-def _write_text(pieces: Iterable[pl.DataFrame], stream: IO[bytes], separator: str) -> None:
+def _write_text(pieces: Iterator[pl.DataFrame], stream: IO[bytes], separator: str) -> None:
     def write(table: pl.DataFrame) -> None:
-        text = table.with_columns(_as_text(pl.col(pl.String))).write_csv(
+        durations = pl.selectors.duration().dt.to_string()
+        text = table.with_columns(_as_text(pl.col(pl.String)), durations).write_csv(
             include_header=False,
             separator=separator,
             null_value='""' if table.width == 1 else "",  # readers skip a blank line
@@ -54,14 +55,18 @@ def _as_text(cells: pl.Expr) -> pl.Expr:
     return pl.when(is_safe).then(cells).otherwise("'" + cells)
 
 
-def _write_parquet(pieces: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
-    """polars cannot append to a Parquet file, so the pieces wait on disk."""
-    with tempfile.TemporaryDirectory(prefix="fastlin-") as folder:
-        tables = []
-        try:
-            for index, piece in enumerate(pieces):
-                piece.write_parquet(path := Path(folder, str(index)), compression="lz4")
-                tables.append(pl.scan_parquet(path, glob=False))
-            pl.concat(tables, how="vertical_relaxed").sink_parquet(stream)
-        except pl.exceptions.PolarsError as error:  # how it reports a full disk
-            raise OSError(str(error).partition("\n")[0]) from error
+def _write_parquet(pieces: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(pieces)
+    with pq.ParquetWriter(stream, first.to_arrow().schema) as writer:
+        for piece in itertools.chain([first], pieces):
+            for name, dtype in first.schema.items():
+                if dtype == pl.String or piece[name].null_count() == len(piece):
+                    piece = piece.with_columns(piece[name].cast(dtype))
+                elif piece.schema[name] != dtype:
+                    raise ValueError(
+                        f"Column {name!r} is {dtype} in some rows and {piece.schema[name]} in "
+                        "others, but Parquet needs one type. Write CSV, or one file at a time."
+                    )
+            writer.write_table(piece.to_arrow())
