@@ -92,6 +92,10 @@ class Pass(Generic[State]):
         """The fewest rows that repay making and merging a state. `sample` gives a few rows."""
         return 0
 
+    def levels(self, state: State) -> tuple[LevelSet, ...]:
+        """The levels that a state has met, if it keeps them."""
+        return ()
+
     def without_rows(self, block: Block) -> State | None:
         """The state of a block in which no row exists."""
         return None

@@ -9,7 +9,8 @@ from itertools import compress
 
 import numpy as np
 
-from fastlin.block import LevelSet, union
+from fastlin.block import LevelSet
+from fastlin.features.categories import all_levels, listing, look_up
 from fastlin.kernels import dense
 from fastlin.layout import Layout
 from fastlin.wide import Wide
@@ -72,7 +73,7 @@ class Moments:
                 "Give the same targets throughout."
             )
         if a.levels != b.levels:
-            levels = tuple(map(union, a.levels, b.levels))
+            levels = tuple(map(all_levels, a.levels, b.levels))
             a, b = a.with_levels(levels), b.with_levels(levels)
         if (a.scale != b.scale).any():
             scale = np.minimum(a._scale_or(b.scale), b._scale_or(a.scale))
@@ -150,7 +151,7 @@ class Moments:
         """The same sums with levels added, reordered or, if no row has them, left out."""
         if levels == self.levels:
             return self
-        picks = [_positions(own, new) for own, new in zip(self.levels, levels, strict=True)]
+        picks = list(map(_positions, self.levels, self.used_levels(), levels))
         starts = [rows.start for rows in _ranges(self.levels)]
         rows = [
             np.where(pick < 0, -1, pick + start) for pick, start in zip(picks, starts, strict=True)
@@ -196,9 +197,15 @@ def _ranges(levels: Sequence[LevelSet]) -> list[slice]:
     return [slice(end - len(own), end) for own, end in zip(levels, ends, strict=True)]
 
 
-def _positions(own: LevelSet, wanted: LevelSet) -> np.ndarray:
-    index = {level: position for position, level in enumerate(own)}
-    return np.array([index.get(level, -1) for level in wanted], dtype=np.int64)
+def _positions(own: LevelSet, used: LevelSet, wanted: LevelSet) -> np.ndarray:
+    positions = look_up(wanted, own).astype(np.int64)
+    taken = [own[k] for k in positions.tolist() if k >= 0]
+    if len(set(taken)) < len(taken) or not set(used) <= set(taken):
+        raise ValueError(
+            f"The levels {listing(own)} cannot be matched one to one with {listing(wanted)}. "
+            "Give the column as text everywhere, or as numbers everywhere."
+        )
+    return np.maximum(positions, -1)
 
 
 def _take(table: Wide, rows: np.ndarray) -> Wide:

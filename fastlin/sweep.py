@@ -254,6 +254,9 @@ class Sweep:
         with self._progress() as advance:
             for tasks in self._tasks(task):
                 total = total.merge(tasks.reduce(task, self.n_threads, advance), task)
+                design = self.encoding.design
+                if total.state is not None and design.categoricals and design.levels is None:
+                    design.require_room(task.levels(total.state))
         self.n_dropped = total.n_dropped
         return total.state
 

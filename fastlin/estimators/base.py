@@ -113,6 +113,16 @@ class Model(BaseEstimator):
         return list(self._solution().design.terms)
 
     @property
+    def basis_(self) -> dict[Any, Any]:
+        """`basis` with the knots and centres that were learned, to give to another model."""
+        design, found = self._require_fit().design, {}
+        for own in design.inputs:
+            if own.basis is not None:
+                key = tuple(design.names[j] if design.names else j for j in own.columns)
+                found[key if len(key) > 1 else key[0]] = getattr(own.basis, "function", own.basis)
+        return found
+
+    @property
     def n_obs_(self) -> int:
         """The rows used. A row of weight 0 does not count."""
         return self._require_fit().n_obs

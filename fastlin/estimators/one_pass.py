@@ -48,9 +48,9 @@ class OnePassModel(Model):
 
     def _combined(self, a: Learned, b: Learned) -> Learned:
         state = self._pass().merge(a.state, b.state)
-        a.design.require_room(state.levels[: len(a.design.categoricals)])
+        a.design.require_room(state.levels)
         return Learned(
-            a.design if a.design.names else b.design,
+            a.design.joined(b.design),
             b.settings,
             a.n_obs + b.n_obs,
             a.n_dropped + b.n_dropped,

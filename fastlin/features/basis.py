@@ -223,7 +223,7 @@ class Gaussian(Basis):
             object.__setattr__(self, "n_centres", len(points))
         _require_count("Gaussian's n_centres", self.n_centres, 1)
         if self.width is None and self.centres is not None:
-            spread = np.std(self.centres, axis=0)
+            spread = np.array([_deviation(column) for column in np.transpose(self.centres)])
             spread = np.where(spread > 0, spread, spread.max() or 1.0)
             object.__setattr__(self, "width", _spacing(np.array(self.centres) / spread) * spread)
         if self.width is not None:
@@ -241,7 +241,7 @@ class Gaussian(Basis):
     def learned(self, values: np.ndarray, label: str) -> Gaussian:
         count, spread = (
             self.n_terms(1),
-            np.array([_distinct(column, label).std() for column in values.T]),
+            np.array([_deviation(_distinct(column, label)) for column in values.T]),
         )
         if len(values) < count:
             raise ValueError(
@@ -279,6 +279,11 @@ class Gaussian(Basis):
         return out, None
 
 
+def _deviation(values: np.ndarray) -> float:
+    largest = np.abs(values).max() or 1.0  # squares of the values themselves could overflow
+    return float((values / largest).std() * largest)
+
+
 def _spacing(points: np.ndarray) -> float:
     from scipy.spatial import KDTree
 
@@ -288,9 +293,10 @@ def _spacing(points: np.ndarray) -> float:
 def _k_means(points: np.ndarray, count: int) -> np.ndarray:
     from scipy.cluster.vq import kmeans
 
-    # Starting from rows of the sample, in their hashed order, makes the result repeatable.
-    centres = kmeans(points, points[:count])[0]
-    return np.unique(np.vstack([centres, points[: count - len(centres)]]), axis=0)
+    # A start at even steps through the sorted rows depends on neither chance nor units.
+    start = points[np.lexsort(points.T)[(2 * np.arange(count) + 1) * len(points) // (2 * count)]]
+    centres = kmeans(points, start)[0]
+    return np.vstack([centres, start[: count - len(centres)]])
 
 
 @dataclass(frozen=True)
@@ -315,8 +321,22 @@ class Function(Basis):
         return Function(function, len(terms))
 
     def _call(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):  # a result that is not finite is reported with its row
-            values = np.asarray(self.function(*x), dtype=float)
+        complete = ~np.isnan(x).any(axis=0)
+        given = (
+            x
+            if complete.all()
+            else np.where(complete, x, np.nan_to_num(x[:, complete.argmax(), None]))
+        )
+        try:
+            with np.errstate(all="ignore"):  # a result that is not finite is reported with its row
+                values = np.asarray(self.function(*given)).astype(
+                    float, casting="same_kind", copy=False
+                )
+        except TypeError as error:
+            raise TypeError(
+                f"The basis function {self._name} must take a NumPy array for each of its columns "
+                f"and return real numbers, as np.log does. It failed with: {error}"
+            ) from error
         if values.ndim not in (1, 2) or len(values) != x.shape[1]:
             raise ValueError(
                 f"The basis function {self._name} returned the shape {values.shape} for "

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -92,6 +93,11 @@ def look_up(levels: LevelSet, known: LevelSet) -> np.ndarray:
     return np.array(found, dtype=np.int32)
 
 
+def all_levels(a: LevelSet, b: LevelSet) -> LevelSet:
+    """Those of a, then those of b that are none of them."""
+    return a if a == b else a + tuple(compress(b, look_up(b, a) == UNSEEN))
+
+
 def recode(codes: np.ndarray, table: np.ndarray) -> np.ndarray:
     """table[codes], where MISSING stays MISSING."""
     return np.append(table, np.int32(MISSING)).take(codes, mode="wrap")
@@ -104,6 +110,15 @@ def encode(column: Part) -> tuple[np.ndarray, LevelSet]:
     if len(column.levels) <= min(len(column) // 4, MAX_LEVELS):  # else drop the unused ones
         return column.codes.astype(np.int32), tuple(column.levels.tolist())
     return used_levels(column.codes, column.levels)
+
+
+def with_plain_dates(column: Part) -> Part:
+    """Dates in one unit, so that a level is the same whatever unit it was stored in."""
+    values = column.levels if isinstance(column, Coded) else column
+    if values.dtype.kind not in "mM":
+        return column
+    values = values.astype(f"{values.dtype.kind}8[us]")
+    return replace(column, levels=values) if isinstance(column, Coded) else values
 
 
 def used_levels(codes: np.ndarray, levels: LevelSet | np.ndarray) -> tuple[np.ndarray, LevelSet]:

@@ -12,7 +12,7 @@ import numpy as np
 from fastlin.block import LevelSet
 from fastlin.chunk import Chunk, Coded, Part, Request
 from fastlin.features.basis import Basis
-from fastlin.features.categories import Categorical, listing
+from fastlin.features.categories import MAX_LEVELS, Categorical, listing
 from fastlin.layout import Layout
 from fastlin.runtime import memory_bytes
 
@@ -64,6 +64,14 @@ class Design:
             assert isinstance(given.basis, Categorical)
             levels.append(given.basis.arrange(own, given.declared, self.describe(given.columns[0])))
         return replace(self, levels=tuple(levels)) if levels else self
+
+    def joined(self, other: Design) -> Design:
+        """The design of two merged models: with names, and the fuller declared order of levels."""
+        if other is self:
+            return self
+        pairs = zip(self.inputs, other.inputs, strict=True)
+        inputs = tuple(max(pair, key=lambda own: len(own.declared)) for pair in pairs)
+        return replace(self, names=self.names or other.names, inputs=inputs)
 
     def with_bases(self, bases: Mapping[int, Basis]) -> Design:
         """This design with other bases for the inputs at these positions."""
@@ -132,6 +140,14 @@ class Design:
 
     def require_room(self, levels: Sequence[LevelSet] = ()) -> None:
         """Refuse, before anything is allocated, more terms than their cross-products allow."""
+        levels = levels[: len(self.categoricals)]
+        for given, own in zip(self.categoricals, levels, strict=False):
+            if len(own) > MAX_LEVELS:
+                raise ValueError(
+                    f"{self.describe(given.columns[0])} has more than {MAX_LEVELS:,} levels, such "
+                    f"as {listing(own[:3])}. If it is an identifier or free text, leave it out of "
+                    "the features; otherwise group its rare levels."
+                )
         n_terms = self.n_numeric + sum(map(len, levels))
         most = min(MAX_TERMS, int((memory_bytes() / _BYTES_PER_PRODUCT) ** 0.5))
         if n_terms <= most:
@@ -172,7 +188,7 @@ class Design:
         ]:
             raise ValueError(
                 "The models have different categorical columns, basis functions, knots or centres. "
-                "To merge them, give both the same basis, with knots and centres written out."
+                "To merge them, fit the second with basis=first.basis_."
             )
 
     def select(self, chunk: Chunk, model: str) -> list[list[Part]]:

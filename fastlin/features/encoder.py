@@ -11,7 +11,6 @@ from fastlin.block import Block, LevelSet
 from fastlin.chunk import Chunk, Coded, Missing, Part
 from fastlin.features.basis import Basis
 from fastlin.features.categories import (
-    MAX_LEVELS,
     MISSING,
     UNSEEN,
     Categorical,
@@ -20,6 +19,7 @@ from fastlin.features.categories import (
     look_up,
     recode,
     used_levels,
+    with_plain_dates,
 )
 from fastlin.features.design import Design, as_matrix, width_of
 from fastlin.kernels.panel import Reader
@@ -67,7 +67,7 @@ class Encoder:
         coded: list[tuple[np.ndarray, LevelSet]] = []
         for given, parts in zip(self.design.inputs, self.columns, strict=True):
             if isinstance(given.basis, Categorical):
-                coded.append(encode(parts[0][rows]))
+                coded.append(encode(with_plain_dates(parts[0][rows])))
             elif self.drops or given.basis is not None:
                 numbers += [np.asarray(part[rows]) for part in parts]
         if self.weights is not None:
@@ -148,8 +148,6 @@ class Encoder:
         design, known = self.design, self.design.levels
         for k, (given, (codes, levels)) in enumerate(zip(design.categoricals, coded, strict=True)):
             column = design.describe(given.columns[0])
-            if known is None:
-                require_few_levels(column, levels)
             if known is not None and levels != known[k]:
                 table = look_up(levels, known[k])
                 own, codes = codes, recode(codes, table)
@@ -260,15 +258,6 @@ class Encoder:
             )
         raise ValueError(
             f"{label} is infinite (inf) at {place}. Replace the value or remove the row."
-        )
-
-
-def require_few_levels(column: str, levels: LevelSet) -> None:
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"{column} has more than {MAX_LEVELS:,} levels, such as {listing(levels[:3])}. If it "
-            "is an identifier or free text, leave it out of the features; otherwise group its "
-            "rare levels."
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastlin.chunk import Chunk, Coded, Part
 from fastlin.features.basis import Basis, Function
-from fastlin.features.categories import Categorical, listing
+from fastlin.features.categories import Categorical, listing, with_plain_dates
 from fastlin.features.design import Design, Input, as_matrix, width_of
 
 _PROBE_ROWS = 64
@@ -53,6 +53,7 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
 
 
 def _declared(part: Part | None) -> tuple[Hashable, ...]:
+    part = None if part is None else with_plain_dates(part)
     return tuple(part.levels.tolist()) if isinstance(part, Coded) and part.ordered else ()
 
 

@@ -182,6 +182,8 @@ class LogisticObjective:
             hessian = hessian[free][:, free]
 
         if self.precise:
+            # Dropping a direction without curvature would hide a slope along it.
+            hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
             factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
             self.hessian, self.condition = hessian, 1 / factor.pivots().min(initial=1)
 

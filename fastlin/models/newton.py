@@ -188,16 +188,19 @@ def _line_search(
 ) -> Point | None:
     """Shorten the step until the loss falls enough, allowing for rounding in the loss."""
     slope, length = _dot(point.gradient, step), 1.0
-    for _ in range(30 if slope < 0 else 0):
+    for _ in range(40 if slope < 0 else 0):
         after = objective.evaluate(point.theta + length * step, hessian)
+        ending, rise = _dot(after.gradient, step), after.loss - point.loss
         # By convexity the loss has fallen if it is still falling, however it was rounded.
-        falling = _dot(after.gradient, step) <= 0
-        if falling or after.loss <= point.loss * (1 + 1e-14) + 1e-4 * length * slope:
+        if (
+            ending <= 0
+            or rise <= 1e-14 * point.loss + (1e-4 if length == 1 else 0.4) * length * slope
+        ):
             # On the tail of an exponential, as a far outlier makes, Newton's steps are too short.
-            if length == 1 and point.curvature and 0.33 < _dot(after.gradient, step) / slope < 0.4:
+            if length == 1 and point.curvature and 0.33 < ending / slope < 0.4:
                 further = objective.evaluate(point.theta + 8 * step, hessian)
                 return further if _dot(further.gradient, step) < 0 else after
             return after
-        excess = after.loss - point.loss - length * slope
-        length *= min(max(-slope * length / (2 * excess), 0.05), 0.5)
+        # Where the tangents meet: half way on a parabola, and at the bend of a saturated loss.
+        length *= min(max((ending - rise / length) / (ending - slope), 1e-9), 0.5)
     return None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastlin.block import Block, LevelSet, Pass, union
-from fastlin.features.categories import used_levels
+from fastlin.block import Block, LevelSet, Pass
+from fastlin.features.categories import all_levels, used_levels
 
 
 @dataclass(slots=True)
@@ -34,7 +34,10 @@ class CensusPass(Pass[Census]):
         totals = dict(a.class_weights)
         for label, weight in b.class_weights.items():
             totals[label] = totals.get(label, 0.0) + weight
-        return Census(a.n_rows + b.n_rows, totals, tuple(map(union, a.levels, b.levels)))
+        return Census(a.n_rows + b.n_rows, totals, tuple(map(all_levels, a.levels, b.levels)))
+
+    def levels(self, state: Census) -> tuple[LevelSet, ...]:
+        return state.levels
 
     def cycles_per_row(self, width: int) -> float:
         return 15

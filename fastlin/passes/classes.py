@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastlin.block import Block, LevelSet, Pass, union
+from fastlin.features.categories import all_levels
 from fastlin.kernels import quadratic
 from fastlin.kernels.codes import group_rows
 from fastlin.layout import Layout
@@ -32,9 +34,7 @@ class Grouped:
     @property
     def levels(self) -> tuple[LevelSet, ...]:
         columns = zip(*(moments.used_levels() for moments in self.groups.values()), strict=True)
-        return tuple(
-            tuple(dict.fromkeys(level for own in sets for level in own)) for sets in columns
-        )
+        return tuple(functools.reduce(all_levels, sets) for sets in columns)
 
 
 class GroupedPass(Pass[Grouped]):
@@ -46,6 +46,9 @@ class GroupedPass(Pass[Grouped]):
         for key, moments in b.groups.items():
             groups[key] = groups[key].merge(moments) if key in groups else moments
         return Grouped(union(a.classes, b.classes), groups)
+
+    def levels(self, state: Grouped) -> tuple[LevelSet, ...]:
+        return state.levels
 
 
 class PooledPass(GroupedPass):

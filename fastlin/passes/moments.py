@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlin.block import Block, NotFinite, Pass
+from fastlin.block import Block, LevelSet, NotFinite, Pass
 from fastlin.kernels import dense, gram, householder, survey
 from fastlin.kernels.cpu import STRIP
 from fastlin.kernels.levels import new_levels, pair_entries
@@ -61,6 +61,9 @@ class MomentsPass(Pass[Moments]):
 
     def merge(self, a: Moments, b: Moments) -> Moments:
         return a.merge(b)
+
+    def levels(self, state: Moments) -> tuple[LevelSet, ...]:
+        return state.levels
 
     def min_rows(self, sample: Callable[[], Block]) -> int:
         counts = [len(levels) for levels in sample().levels]

@@ -79,7 +79,7 @@ class Roles:
         categorical = frozenset(
             name
             for position, name in enumerate(features)
-            if position in request.categorical or name in request.categorical
+            if request.categorical & {name, position, position - len(features)}
         )
         selection = Selection(
             used=tuple(dict.fromkeys(numbers + extras)),
