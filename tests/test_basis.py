@@ -223,3 +223,12 @@ def test_a_bad_basis_is_refused_and_the_fit_stays(name, basis, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(basis=basis).fit(X, y)
     assert_array_equal(scores(model, X), before)
+
+
+def test_a_cubic_in_a_day_of_timestamps_predicts_all_its_digits(tmp_path):
+    z = np.round(np.random.default_rng(0).normal(size=(500, 1)) * 25_000) / 25_000
+    t, y = 1.7e9 + np.round(z * 25_000), (z**3 - z).ravel()
+    model = fastlin.LinearRegression(basis={0: fastlin.Polynomial(3)}).fit(t, y)
+    np.testing.assert_allclose(model.predict(t), y, atol=1e-9)
+    model.save(tmp_path / "model.npz")
+    np.testing.assert_array_equal(fastlin.load(tmp_path / "model.npz").predict(t), model.predict(t))

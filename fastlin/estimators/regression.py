@@ -24,7 +24,7 @@ from fastlin.estimators.one_pass import OnePassModel
 from fastlin.features.design import Design
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.moments import Moments
-from fastlin.passes.linear import LinearMap
+from fastlin.passes.linear import LinearMap, WideLinearMap
 from fastlin.passes.losses import ResidualsPass, r_squared
 from fastlin.passes.moments import MomentsPass, require_solver
 
@@ -88,7 +88,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
             "rank_": fits[0].rank,
             "rss_": rss[single],
         }
-        return Solution(design, LinearMap(design.layout, coef, offset, centre), attributes)
+        rule = LinearMap(design.layout, coef, offset, centre)
+        if design.n_expanded and any(fit.cancels() for fit in fits):
+            low = np.concatenate([fit.coef_low() for fit in fits])
+            rule = WideLinearMap(design.layout, coef, offset, centre, low)
+        return Solution(design, rule, attributes)
 
 
 class LeastSquares(Regressor, OnePassModel):

@@ -40,6 +40,18 @@ class LeastSquaresFit:
         with np.errstate(over="ignore", under="ignore"):
             return self.scaled_rss / scale[m:] / scale[0] / scale[m:]
 
+    def coef_low(self) -> np.ndarray:
+        """What rounding the coefficients to float64 lost."""
+        scale, m = self.moments.scale, 1 + self.moments.n_features
+        return self.scaled_coef.parts[1] * (scale[1:m] / scale[m:, None])
+
+    def cancels(self) -> bool:
+        """Whether the parts of a prediction are so large that float64 would blur their sum."""
+        m = 1 + self.moments.n_features
+        spread = self.moments.gram.rounded[m:, -1] / self.moments.weight
+        sizes = np.abs(self.scaled_coef.rounded * self.mean.rounded[1:m]).sum(axis=1)
+        return bool((sizes > 1e5 * np.sqrt(spread)).any())
+
     def centre(self) -> np.ndarray:
         """The features' means, about which predictions lose the fewest digits."""
         m = 1 + self.moments.n_features

@@ -11,6 +11,7 @@ from fastlin.block import Block, NotFinite, RowRule
 from fastlin.kernels import links, scores
 from fastlin.kernels.panel import Reader
 from fastlin.layout import Layout
+from fastlin.wide import Wide
 
 
 class Scores(RowRule):
@@ -81,6 +82,9 @@ class LinearMap(Scores):
         coef[:, 0] -= (in_units * (self.centre - layout.numeric_only(self.centre))).sum(axis=1)
         return frame, coef, layout.effects(in_units)
 
+    def for_target(self, k: int) -> LinearMap:
+        return LinearMap(self.layout, self.coef[k, None], self.offset[k, None], self.centre)
+
     def intercept(self) -> np.ndarray:
         return self.offset - (self.coef * self.centre).sum(axis=1)
 
@@ -99,3 +103,39 @@ class LinearMap(Scores):
             finite = scores.predict(reader.table, *common, *buffers, cells)
         if not finite:
             raise NotFinite
+
+
+class WideLinearMap(LinearMap):
+    """A LinearMap with the coefficients coef + low, summed in double-double.
+
+    Powers of a column far from 0 are nearly collinear, so their huge parts must cancel exactly.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        coef: np.ndarray,
+        offset: np.ndarray,
+        centre: np.ndarray,
+        low: np.ndarray,
+    ) -> None:
+        super().__init__(layout, coef, offset, centre)
+        self.low = low
+        categorical = coef - [layout.numeric_only(row) for row in coef]
+        self._rest = LinearMap(layout, categorical, offset, centre)
+
+    def cycles_per_row(self, width: int) -> float:
+        return 30 * width * self.n_scores
+
+    def apply(self, block: Block, out: np.ndarray) -> None:
+        self._rest.apply(block, out)
+        numeric, terms = self.layout.numeric, Wide.of(np.column_stack(block.features))
+        for first, low in block.low:
+            terms.parts[1, :, first : first + low.shape[1]] = low
+        coef = Wide(np.array([self.coef[:, numeric], self.low[:, numeric]]))
+        out += ((terms - self.centre[numeric]) @ coef.T).rounded
+
+    def for_target(self, k: int) -> WideLinearMap:
+        return WideLinearMap(
+            self.layout, self.coef[k, None], self.offset[k, None], self.centre, self.low[k, None]
+        )

@@ -28,7 +28,7 @@ from fastlin.models.logistic import LogisticFit
 from fastlin.models.perceptron import PerceptronState
 from fastlin.moments import Moments
 from fastlin.passes.classes import Grouped
-from fastlin.passes.linear import LinearMap, Scores
+from fastlin.passes.linear import LinearMap, Scores, WideLinearMap
 from fastlin.passes.quadratic import QuadraticMap
 from fastlin.storage.codec import Form
 from fastlin.wide import Wide
@@ -52,6 +52,12 @@ def _require_shape(array: np.ndarray, *shape: int) -> None:
 def _linear_rule(layout: Layout, coef: Any, offset: Any, centre: Any) -> LinearMap:
     _require_shape(coef, len(offset), layout.n_terms)
     return LinearMap(layout, coef, offset, centre)
+
+
+def _wide_rule(layout: Layout, coef: Any, offset: Any, centre: Any, low: Any) -> WideLinearMap:
+    for values in coef, low:
+        _require_shape(values, len(offset), layout.n_terms)
+    return WideLinearMap(layout, coef, offset, centre, low)
 
 
 def _quadratic_rule(layout: Layout, triangles: Any, offset: Any, centre: Any) -> QuadraticMap:
@@ -78,6 +84,7 @@ def _moments(**fields: Any) -> Moments:
 RECORD_FORMS = [
     Form("fit", Learned, "design settings n_obs n_dropped target state solution"),
     Form("solution", Solution, "design rule attributes", _solution),
+    Form("wide_rule", WideLinearMap, "coef offset centre low", _awaiting_layout(_wide_rule)),
     Form("linear_rule", LinearMap, "coef offset centre", _awaiting_layout(_linear_rule)),
     Form(
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
