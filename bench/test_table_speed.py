@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from sklearn import linear_model
 from test_resources import linux, run
+from threadpoolctl import threadpool_limits
 
 import fastlin
 from fastlin.bench.problems import Problem
@@ -23,7 +25,8 @@ LIBRARIES = {
 }
 WRITERS = {
     "csv": partial(pl.DataFrame.write_csv, float_precision=6),
-    "parquet": pl.DataFrame.write_parquet,
+    "snappy.parquet": lambda frame, path: pq.write_table(frame.to_arrow(), path),  # as pandas does
+    "zstd.parquet": pl.DataFrame.write_parquet,
 }
 
 
@@ -96,19 +99,26 @@ def pandas_with_scikit_learn(read, path):
     return linear_model.LinearRegression(copy_X=False).fit(table, y).coef_
 
 
-def polars_batches(path):
+def polars_batches(path, batch_rows):
     products = 0
-    for batch in pl.scan_parquet(path).select(pl.lit(1.0), pl.all()).collect_batches():
-        Z = batch.to_numpy()
-        products += Z.T @ Z
+    table = pl.scan_parquet(path).select(pl.lit(1.0), pl.all())
+    with threadpool_limits(1):  # BLAS's threads would spin on the cores that polars needs
+        for batch in table.collect_batches(chunk_size=batch_rows):
+            Z = batch.to_numpy()
+            products += Z.T @ Z
     return np.linalg.solve(products[:-1, :-1], products[:-1, -1])[1:]
 
 
-def test_parquet(race, write):
-    path = write(4_000_000, "parquet")
-    coef = race.run("Parquet, 4,000,000 × 20", partial(fit_file, path))
-    assert coef == pytest.approx(polars_batches(path))
-    race.against({"polars batches and Z.T @ Z": partial(polars_batches, path)}, faster=1.5)
+@pytest.mark.parametrize("codec", ["snappy", "zstd"])
+def test_parquet(race, write, codec):
+    path = write(4_000_000, f"{codec}.parquet")
+    coef = race.run(f"Parquet ({codec}), 4,000,000 × 20", partial(fit_file, path))
+    assert coef == pytest.approx(polars_batches(path, 65_536))
+    loops = {
+        f"polars batches of {rows:,} and Z.T @ Z": partial(polars_batches, path, rows)
+        for rows in (16_384, 65_536)
+    }
+    race.against(loops, faster=1.5)
     whole = partial(pandas_with_scikit_learn, pd.read_parquet, path)
     race.against({"pandas with scikit-learn": whole}, faster=8)
 

@@ -320,7 +320,7 @@ def test_chunks_are_moderate_whatever_the_groups(suffix, size):
         frame.write_ipc("a", record_batch_size=size)
     assert read(scan("a", "y")) == read(scan(frame, "y"))
     chunks = list(scan("a", "y").chunks(Request()))
-    assert all(30 < chunk.n_rows < 120 for chunk in chunks[:-1])
+    assert all(30 < chunk.n_rows < 100 for chunk in chunks[:-1])
     assert all(chunk.first_row == chunk.target[0] for chunk in chunks)
     assert chunks[0].parts[1].ordered
     assert chunks[0].parts[1].levels.tolist() == levels.categories.to_list()

@@ -58,6 +58,12 @@ def values_of(cells: pl.Series) -> pl.Series:
     return trimmed(cells, _MISSING_VALUE).drop_nulls()
 
 
+def plain_numbers(sample: pl.DataFrame) -> list[str]:
+    """The columns that hold nothing else, which is quicker to see than any other kind."""
+    finite = sample.select(pl.all().cast(float, strict=False).is_finite().sum())
+    return [name for name, n in finite.row(0, named=True).items() if n and n == len(sample)]
+
+
 def feature_kind(values: pl.Series) -> Kind:
     """A column with stray text among numbers is numeric, so that reading it reports the text."""
     distinct = values.unique()
@@ -98,9 +104,11 @@ def refuse_ambiguous(values: pl.Series, origin: str) -> None:
 def convert(cells: pl.Series, kind: Kind, decimal: str | None, locate: Locate) -> pl.Series:
     """Cells as values of their column's kind, or an error naming the first that is not one."""
     if kind in ("text", "verbatim"):
-        cells = trimmed(cells)
+        written = cells.unique()
+        if not (levels := trimmed(written)).equals(written):  # seldom, which spares the rows
+            cells = trimmed(cells)
         if kind == "text":
-            _refuse_late_numbers(cells, locate)
+            _refuse_late_numbers(cells, levels.unique().drop_nulls(), locate)
         return cells
     cells = trimmed(cells, _MISSING_VALUE)
     if kind == "boolean":
@@ -134,9 +142,8 @@ def _complaint(cell: str, kind: Kind, decimal: str | None) -> str:
     return f"which is not {expected}. Correct it, or write NA if it is missing. {otherwise}"
 
 
-def _refuse_late_numbers(cells: pl.Series, locate: Locate) -> None:
+def _refuse_late_numbers(cells: pl.Series, levels: pl.Series, locate: Locate) -> None:
     """A numeric column whose first rows all hold stray text must not become categories."""
-    levels = cells.unique().drop_nulls()
     if len(levels) > 20 and feature_kind(levels) == "number":
         row = cells.str.contains(_NUMERIC).arg_true()[0]
         raise ValueError(

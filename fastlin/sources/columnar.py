@@ -40,6 +40,7 @@ class ColumnarFile(TableFile):
             else:
                 with pa.ipc.open_file(pa.memory_map(str(self.path))) as file:
                     schema, groups = file.schema, range(file.num_record_batches)
+                    self._compressed = bool(groups) and _is_copy(file.get_batch(0))
                 # Only a batch tells its length, and one column of it is enough.
                 sizes = list(map(len, self._arrow_batches(groups, [0][: len(schema)])))
         self._edges = [0, *accumulate(sizes)]
@@ -49,7 +50,8 @@ class ColumnarFile(TableFile):
         self.n_rows = self._edges[-1]
 
     def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
-        usual = rows_per_chunk(len(selection.used))
+        # pyarrow rounds its buffers up to a power of two.
+        usual = 1 << rows_per_chunk(len(selection.used)).bit_length() - 1
         if not (spans := list(self._spans(usual // 2))):
             return
         start, stop = spans[0][0], spans[-1][1]
@@ -89,9 +91,11 @@ class ColumnarFile(TableFile):
         """Views of the file itself, unless it is compressed."""
         with self.path.open("rb") as stream:
             mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        options = pa.ipc.IpcReadOptions(included_fields=positions)
+        # Choosing fields spares decompressing the others, but costs a copy of the whole batch.
+        options = pa.ipc.IpcReadOptions(included_fields=positions if self._compressed else None)
         file = pa.ipc.open_file(pa.py_buffer(mapped), options=options)
         for batch in map(file.get_batch, groups):
+            batch = batch if self._compressed else batch.select(positions)
             step = most_rows or len(batch) or 1
             for first in range(0, len(batch) or 1, step):
                 yield batch[first : first + step]
@@ -109,6 +113,13 @@ class ColumnarFile(TableFile):
             yield
         except (pa.ArrowException, OSError) as error:
             raise unreadable(self.path, error) from error
+
+
+def _is_copy(batch: pa.RecordBatch) -> bool:
+    """Whether a batch had to be decompressed: views of a mapped file are read-only."""
+    return any(
+        buffer.is_mutable for column in batch.columns for buffer in column.buffers() if buffer
+    )
 
 
 def _joined(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:

@@ -19,8 +19,8 @@ from fastlin.sources.spool import Spool
 from fastlin.sources.table_file import TableFile, Task
 from fastlin.sources.text import TextFile
 
-# The libraries spread each chunk over the cores, so two at once are enough to leave no gaps.
-CHUNKS_AHEAD = 2
+# The libraries spread each chunk over the cores, so a few at once leave no gaps.
+CHUNKS_AHEAD = 3
 
 
 class FileSource(Source):

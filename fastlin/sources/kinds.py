@@ -17,15 +17,19 @@ def sample_kinds(
     for file in files:
         if not (unknown := [name for name in names if name not in kinds]):
             break
+        point_unclear = file.layout.separator == ";" and not file.layout.decimal
         for sample in file.cells(unknown, SAMPLE_BYTES):
+            if not point_unclear:
+                kinds |= {
+                    name: "number" for name in cells.plain_numbers(sample) if name not in kinds
+                }
             for name in unknown:
                 if name in kinds or (values := cells.values_of(sample[name])).is_empty():
                     continue
                 kinds[name] = cells.feature_kind(values)
                 if kinds[name] == "text" and name in new_features:
                     cells.refuse_identifier(values, file.origin)
-                layout = file.layout
-                if kinds[name] == "number" and layout.separator == ";" and not layout.decimal:
+                if kinds[name] == "number" and point_unclear:
                     cells.refuse_ambiguous(values, file.origin)
             if len(kinds) == len(names):
                 break

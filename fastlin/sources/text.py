@@ -23,7 +23,7 @@ from fastlin.sources.paths import open_bytes
 from fastlin.sources.selection import Header, Selection
 from fastlin.sources.table_file import TableFile, Task
 
-BLOCK_BYTES = 4 << 20  # parsed, a block of one-digit cells is eight times as large
+BLOCK_BYTES = 2 << 20  # parsed, a block of one-digit cells is eight times as large
 SAMPLE_BYTES = 256 << 10
 LONGEST_CELL = csv.field_size_limit()
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
@@ -46,6 +46,7 @@ class TextFile(TableFile):
         if (layout := find_layout(self._decode(sample, first_line), options, wanted)) is None:
             return
         self.layout = layout
+        self._cell_bytes = len(sample) // (layout.n_fields * sample.count(b"\n"))
         if layout.names is None:
             self.header = Header(tuple(map(str, range(layout.n_fields))), self.origin, named=False)
         else:
@@ -54,7 +55,9 @@ class TextFile(TableFile):
             self.header = Header(names, self.origin, row_labels=unnamed)
 
     def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
-        for block, first_line in self._data_blocks(BLOCK_BYTES):
+        # Long cells grow less when parsed, so there is room for larger blocks, which parse faster.
+        size = BLOCK_BYTES * min(max(self._cell_bytes // 2, 1), 3)
+        for block, first_line in self._data_blocks(size):
             yield partial(self._decode_chunk, block, first_line, selection, kinds)
 
     def cells(self, names: Collection[str], block_bytes: int) -> Iterator[pl.DataFrame]:
