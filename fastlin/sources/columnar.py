@@ -20,7 +20,7 @@ from fastlin.sources.paths import unreadable
 from fastlin.sources.selection import Header, Selection
 from fastlin.sources.table_file import TableFile, Task
 
-_BUFFER_BYTES = 64 << 10  # for each column; without a buffer, a row group is read whole
+_BUFFER_BYTES = 4 << 10  # for each column; without a buffer, a row group is read whole
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 

@@ -19,8 +19,8 @@ from fastlin.sources.spool import Spool
 from fastlin.sources.table_file import TableFile, Task
 from fastlin.sources.text import TextFile
 
-# The libraries spread each chunk over the cores, so a few at once leave no gaps.
-CHUNKS_AHEAD = 3
+# Parsing a block of text leaves gaps on the cores, which other blocks fill.
+TEXT_CHUNKS_AHEAD = 3
 
 
 class FileSource(Source):
@@ -56,7 +56,7 @@ class FileSource(Source):
             yield from _run_ahead(self._spooled[1].tasks())
             return
         spool = Spool() if request.repeated and kinds else None
-        for chunk in _run_ahead(self._tasks(selection, kinds)):
+        for chunk in _run_ahead(self._tasks(selection, kinds), TEXT_CHUNKS_AHEAD if kinds else 1):
             if spool:
                 spool.append(chunk)
             yield chunk
@@ -111,13 +111,13 @@ def _as_read(kinds: Mapping[str, Kind]) -> dict[str, Kind]:
     return {name: "text" if kind == "verbatim" else kind for name, kind in kinds.items()}
 
 
-def _run_ahead(tasks: Iterator[Task]) -> Iterator[Chunk]:
+def _run_ahead(tasks: Iterator[Task], n_ahead: int = 1) -> Iterator[Chunk]:
     """The tasks' chunks in order, with a bounded number decoded before they are asked for.
 
     Making a task reads the file, which one thread does in order while others run the tasks.
     """
     reader = ThreadPoolExecutor(1, thread_name_prefix="fastlin-reader")
-    decoders = ThreadPoolExecutor(CHUNKS_AHEAD, thread_name_prefix="fastlin-decoder")
+    decoders = ThreadPoolExecutor(n_ahead, thread_name_prefix="fastlin-decoder")
 
     def decode(reading: Future[Task | None]) -> Chunk | None:
         task = reading.result()
@@ -127,7 +127,7 @@ def _run_ahead(tasks: Iterator[Task]) -> Iterator[Chunk]:
         return decoders.submit(decode, reader.submit(lambda: next(tasks, None)))
 
     try:
-        pending = deque(begin() for _ in range(CHUNKS_AHEAD))
+        pending = deque(begin() for _ in range(n_ahead))
         while (chunk := pending.popleft().result()) is not None:
             pending.append(begin())
             yield chunk
