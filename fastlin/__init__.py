@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from fastlin.estimators.discriminant import (
         QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
     )
+    from fastlin.estimators.evaluation import cross_validate as cross_validate
+    from fastlin.estimators.evaluation import evaluate as evaluate
     from fastlin.estimators.logistic import LogisticRegression as LogisticRegression
     from fastlin.estimators.perceptron import Perceptron as Perceptron
     from fastlin.estimators.regression import LinearRegression as LinearRegression
     from fastlin.estimators.regression import Ridge as Ridge
+    from fastlin.estimators.ridge_cv import RidgeCV as RidgeCV
     from fastlin.features.basis import Gaussian as Gaussian
     from fastlin.features.basis import Polynomial as Polynomial
     from fastlin.features.basis import Spline as Spline
@@ -24,10 +27,15 @@ if TYPE_CHECKING:
     from fastlin.sources.scan import scan as scan
     from fastlin.sources.stream import chunks as chunks
     from fastlin.storage.model_file import load as load
+    from fastlin.summary import Summary as Summary
 
 # Names load on first use, so that lstsq imports neither scikit-learn nor a file reader.
 _HOMES = {
     "LinearRegression": "estimators.regression",
+    "RidgeCV": "estimators.ridge_cv",
+    "Summary": "summary",
+    "cross_validate": "estimators.evaluation",
+    "evaluate": "estimators.evaluation",
     "Categorical": "features.categories",
     "Gaussian": "features.basis",
     "Polynomial": "features.basis",

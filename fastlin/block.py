@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from fastlin.chunk import Part
 from fastlin.kernels.levels import describe
 from fastlin.kernels.panel import Reader
 
@@ -39,6 +40,8 @@ class Block:
     labels: np.ndarray | None = None  # contiguous int32
     classes: LevelSet = ()  # what those labels stand for
     log_weight: float = 0.0  # the sum of the weights' logarithms
+    dropped: np.ndarray | None = None  # which rows are left out as incomplete, if any
+    extras: dict[str, Part] = field(default_factory=dict)  # other columns that were asked for
     first_row: int = 0  # the position of the arrays' first row in the whole source
 
     def select(self, rows: np.ndarray) -> Block:

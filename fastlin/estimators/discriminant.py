@@ -102,7 +102,8 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
 
 def _settle(learned: Learned) -> tuple[Design, LevelSet]:
     levels = learned.state.levels[: len(learned.design.categoricals)]
-    return learned.design.frozen(levels), sorted_classes(learned.state.classes)
+    design = learned.design if learned.design.levels else learned.design.frozen(levels)
+    return design, sorted_classes(learned.state.classes)
 
 
 def _priors(given: np.ndarray | None, classes: LevelSet, shares: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlin.block import LevelSet
@@ -28,15 +29,23 @@ from fastlin.estimators.classifier import (
     class_factors,
     require_two_classes,
 )
+from fastlin.estimators.inference import Inference, require_level
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
+from fastlin.kernels import links
 from fastlin.models.logistic import LogisticFit, Problem, fit_logistic
+from fastlin.models.tables import Wishes, logistic_spread, logistic_summary, why_no_logistic_errors
+from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap
+from fastlin.passes.quadratic import Interval
+from fastlin.passes.robust import Residuals
+from fastlin.summary import Summary, critical_value
+from fastlin.sweep import Sweep
 
 _SOLVERS = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
-class LogisticRegression(ProbabilisticClassifier):
+class LogisticRegression(ProbabilisticClassifier, Inference):
     """Minimise C * sum(w * loss) + sum(coef**2) / 2. C=np.inf is maximum likelihood.
 
     `tol` bounds the coefficients' relative error. The solvers of scikit-learn that minimise this
@@ -107,9 +116,10 @@ class LogisticRegression(ProbabilisticClassifier):
                 tuple(c for c, kept in zip(classes, present, strict=True) if kept),
                 skip_other_classes=True,
             )
+        n_rows = census.n_rows if factors.all() else (sweep.reduce(CensusPass()) or census).n_rows
         problem = Problem(
             design.layout,
-            census.n_rows,
+            n_rows,
             weights[present],
             None if (factors[present] == 1).all() else factors[present],
             settings["C"],
@@ -130,9 +140,46 @@ class LogisticRegression(ProbabilisticClassifier):
         }
         solution = Solution(design, rule, attributes)
         self._learned = Learned(
-            design, settings, census.n_rows, sweep.n_dropped, sweep.target, fit, solution
+            design, settings, n_rows, sweep.n_dropped, sweep.target, fit, solution
         )
         return self
+
+    def _weighted_classes(self) -> LevelSet:
+        possible = np.isfinite(self._solution().rule.offset) | (len(self.classes_) == 2)
+        return tuple(self.classes_[np.broadcast_to(possible, len(self.classes_))].tolist())
+
+    def _table(self, target: int, wishes: Wishes) -> Summary:
+        learned, classes = self._require_fit(), list(self._weighted_classes())
+        settings = learned.settings["fit_intercept"], learned.settings["C"]
+        return logistic_summary(
+            learned.state, learned.design, classes, learned.n_obs, *settings, wishes
+        )
+
+    def _residuals(self, sweep: Sweep, target: int) -> tuple[Sweep, Residuals, float]:
+        fit, design = self._require_fit().state, sweep.encoding.design
+        coef, offset = np.pad(fit.coef, ((1, 0), (0, 0))), np.pad(fit.offset, (1, 0))
+        fitted = LinearMap(design.layout, coef, offset, fit.centre).linked(links.PROBABILITY)
+        weight = fit.class_weights.sum()
+        rows = sweep.settled(design, self._weighted_classes(), skip_other_classes=True)
+        return (
+            rows,
+            Residuals(fitted, 0, fit.factors, 1.0, 4.0 ** -(math.frexp(weight)[1] // 2)),
+            weight,
+        )
+
+    def predict_interval(self, X: Any, level: float = 0.95, kind: str = "mean") -> tuple[Any, Any]:
+        """The ends of a confidence interval for the second class's probability in each row."""
+        require_level(level)
+        require_choice("kind", kind, ("mean",))
+        learned, solution = self._require_fit(), self._solution()
+        if len(self.classes_) > 2:
+            raise ValueError("predict_interval is for two classes. See summary().cov for more.")
+        if (spread := logistic_spread(learned.state, learned.design)) is None:
+            raise ValueError(
+                why_no_logistic_errors(learned.state, learned.design, learned.settings["C"])
+            )
+        multiple = np.array([critical_value(level, math.inf)])
+        return self._bounds(X, Interval(solution.rule, spread.leverage(), 0.0, multiple), expit)
 
     def _warm_start(self, design: Design, classes: LevelSet) -> LinearMap | None:
         if not (self.warm_start and self._learned):

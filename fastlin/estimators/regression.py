@@ -12,24 +12,31 @@ from fastlin.block import RowRule
 from fastlin.estimators.base import (
     Fitted,
     Learned,
-    Model,
     Solution,
     as_source,
     flag,
     no_rows,
+    require_choice,
     require_number,
     warn_of_collinearity,
 )
+from fastlin.estimators.inference import Inference, require_level
 from fastlin.estimators.one_pass import OnePassModel
 from fastlin.features.design import Design
+from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
+from fastlin.models.tables import GaussianNoise, Wishes, linear_summary
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap, WideLinearMap
 from fastlin.passes.losses import ResidualsPass, r_squared
 from fastlin.passes.moments import MomentsPass, require_solver
+from fastlin.passes.quadratic import Interval
+from fastlin.passes.robust import Residuals
+from fastlin.summary import Summary, critical_value
+from fastlin.sweep import Sweep
 
 
-class Regressor(MultiOutputMixin, RegressorMixin, Model):
+class Regressor(MultiOutputMixin, RegressorMixin, Inference):
     coef_ = Fitted[np.ndarray]()
     intercept_ = Fitted[Any]()
     rank_ = Fitted[int]()
@@ -65,6 +72,60 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         return design, [
             fit_least_squares(moments.for_target(k), fit_intercept, a) for k, a in enumerate(alphas)
         ]
+
+    def _fit_for(self, target: int) -> tuple[Design, LeastSquaresFit, float]:
+        """The fit to one target, and its penalty."""
+        learned = self._require_fit()
+        (design, moments), alphas = in_terms(learned.design, learned.state), _penalties(learned)
+        alpha = float(alphas[min(target, len(alphas) - 1)])
+        return (
+            design,
+            fit_least_squares(moments.for_target(target), learned.settings["fit_intercept"], alpha),
+            alpha,
+        )
+
+    def _table(self, target: int, wishes: Wishes) -> Summary:
+        design, fit, alpha = self._fit_for(target)
+        return linear_summary(
+            fit, design, self._require_fit().settings["fit_intercept"], alpha, wishes
+        )
+
+    def _residuals(self, sweep: Sweep, target: int) -> tuple[Sweep, Residuals, float]:
+        rule, moments = self._solution().rule, self._require_fit().state
+        assert isinstance(rule, LinearMap)
+        fitted = LinearMap(
+            rule.layout, rule.coef[target, None], rule.offset[target, None], rule.centre
+        )
+        units = moments.scale[1 + moments.n_features + target], moments.scale[0]
+        return sweep, Residuals(fitted, target, None, *units), moments.weight / moments.scale[0]
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "prediction", *, weights: str = "precision"
+    ) -> tuple[Any, Any]:
+        """The lower and upper ends, for a new observation of weight 1 or for the mean."""
+        require_level(level)
+        require_choice("kind", kind, ("prediction", "mean"))
+        require_choice("weights", weights, ("precision", "frequency"))
+        learned = self._require_fit()
+        if _penalties(learned).any():
+            raise ValueError(
+                "A penalty biases the predictions, so they have no intervals. Fit "
+                "LinearRegression for those."
+            )
+        design, moments = in_terms(learned.design, learned.state)
+        fit = fit_least_squares(moments, learned.settings["fit_intercept"])
+        noise = GaussianNoise(fit, learned.settings["fit_intercept"], weights == "frequency")
+        if noise.df <= 0:
+            raise ValueError(
+                "No rows are left over to estimate the noise. Fit more rows or fewer terms."
+            )
+        leverage = inverse_cross_products(fit, design.layout, noise.centred).leverage()
+        multiples = critical_value(level, noise.df) * noise.sigma(noise.df)
+        return self._bounds(
+            X,
+            Interval(self._solution().rule, leverage, float(kind == "prediction"), multiples),
+            np.asarray,
+        )
 
     def _solve(self, learned: Learned) -> Solution:
         return self._present(learned, *self._fits(learned))
@@ -231,7 +292,8 @@ def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:
     """Settle the levels that some row has, and make their indicators columns like any other."""
     if not moments.levels:
         return design, moments
-    design = design.frozen(moments.used_levels())
+    if design.levels is None:
+        design = design.frozen(moments.used_levels())
     assert design.levels is not None
     return design, moments.with_levels(design.levels).expanded(design.layout)
 

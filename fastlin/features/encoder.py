@@ -98,6 +98,8 @@ class Encoder:
         if self.design.n_expanded and any(np.isinf(block.existing(x)).any() for x in numbers):
             self.explain(rows)
         self._add_features(block, rows)
+        block.dropped = absent
+        block.extras = {name: part[rows] for name, part in self.chunk.extras.items()}
         return block, 0 if absent is None else int(np.count_nonzero(absent))
 
     def _add_features(self, block: Block, rows: slice) -> None:

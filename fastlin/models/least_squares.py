@@ -32,7 +32,7 @@ class LeastSquaresFit:
     factor: Cholesky
     scaled_coef: Wide
     scaled_rss: np.ndarray
-    anchored: bool  # a constant column of X stood in for the intercept
+    anchor: int | None  # a constant column of X that stood in for the intercept
 
     @property
     def rss(self) -> np.ndarray:
@@ -68,7 +68,7 @@ class LeastSquaresFit:
         """R with R'R = X'WX in the user's units. X is centred if there is an intercept."""
         scale, m = self.moments.scale, 1 + self.moments.n_features
         root = self.factor.root()
-        if self.anchored:
+        if self.anchor is not None:
             root = np.concatenate([self.mean.parts[:1, 1:m] * self.moments.weight**0.5, root])
         return root / (scale[1:m] * scale[0] ** 0.5)
 
@@ -150,9 +150,7 @@ def fit_least_squares(
         )
         beta[:, open_terms] = (coef / units)[:, open_terms]
     scaled_rss = np.maximum(rss.rounded, 0.0)
-    fit = LeastSquaresFit(
-        coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor is not None
-    )
+    fit = LeastSquaresFit(coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor)
     if (
         moments.rounding == UNCHECKED
         and factor.pivots().min(initial=1) < 1e-4

@@ -62,6 +62,8 @@ class LogisticFit:
     # For maximum likelihood, R with R'R the covariance of each class's offset and coef in turn.
     covariance_root: np.ndarray | None
     condition: float
+    class_weights: np.ndarray  # the total of each class that has any
+    factors: np.ndarray | None  # what class_weight multiplied their rows' weights by
 
 
 class Coordinates:
@@ -391,11 +393,12 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
     if minimum.outcome == "diverged":
         separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 
-    root, total = None, problem.class_weights.sum()
+    condition, root, total = math.nan, None, problem.class_weights.sum()
     if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
         if objective.condition > 1e4 and objective.sharpen():
             objective.evaluate(theta, hessian=True)
-        root = _covariance_root(Wide.of(objective.hessian), at, len(theta)) / math.sqrt(total)
+        root, condition = _covariance_root(Wide.of(objective.hessian), at, len(theta))
+        root /= math.sqrt(total)
     last = minimum.point.theta
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(
@@ -408,15 +411,15 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
         open_terms,
         separating,
         root,
-        math.sqrt(objective.condition),
+        condition,
+        problem.class_weights,
+        problem.factors,
     )
 
 
-def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> np.ndarray:
-    """R such that R'R is the inverse Hessian in the user's units."""
-    whitener = Cholesky(
-        hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14)
-    ).whitener()
-    root = np.zeros((len(whitener), n_scores * len(at.unit)))
-    root[:, np.tile(at.free, n_scores)] = whitener
-    return root * np.tile(at.unit, n_scores)
+def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> tuple[np.ndarray, float]:
+    """R such that R'R is the inverse Hessian in the user's units, and its rough condition."""
+    factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
+    root = np.zeros((factor.rank, n_scores * len(at.unit)))
+    root[:, np.tile(at.free, n_scores)] = factor.whitener()
+    return root * np.tile(at.unit, n_scores), float(factor.pivots().min(initial=1) ** -0.5)

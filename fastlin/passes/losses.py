@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fastlin.block import Block, LevelSet, Pass
-from fastlin.features.categories import look_up, recode
+from fastlin.block import Block, LevelSet, NotFinite, Pass
+from fastlin.features.categories import listing, look_up, recode
+from fastlin.kernels import links
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap, Scores
 from fastlin.passes.moments import MomentsPass
@@ -20,13 +23,7 @@ class ResidualsPass(Pass[Moments]):
     prediction: LinearMap
 
     def summarise(self, block: Block) -> Moments:
-        residuals = self.prediction(block)
-        (y,) = block.targets
-        if y.size != residuals.size:
-            raise ValueError(
-                f"y has {y.size // len(y)} column(s), but the model predicts {residuals.shape[1]}."
-            )
-        np.subtract(y.reshape(residuals.shape), residuals, out=residuals)
+        y, residuals = block.targets[0], _residuals(self.prediction, block)
         both = replace(block, features=[], low=(), targets=[y, residuals], codes=(), levels=())
         return MomentsPass("exact").summarise(both)
 
@@ -37,12 +34,26 @@ class ResidualsPass(Pass[Moments]):
         return self.prediction.cycles_per_row(width) + 20 * self.prediction.n_outputs
 
 
+def _residuals(prediction: LinearMap, block: Block) -> np.ndarray:
+    fitted, (y,) = prediction(block), block.targets
+    if y.size != fitted.size:
+        raise ValueError(
+            f"y has {y.size // len(y)} column(s), but the model predicts {fitted.shape[1]}. "
+            "Give the targets of the fit."
+        )
+    return np.subtract(y.reshape(fitted.shape), fitted, out=fitted)
+
+
+def explained_share(rss: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """1 - RSS / TSS. A constant target scores 1 if it is met and 0 if not."""
+    return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total > 0)
+
+
 def r_squared(residuals: Moments) -> np.ndarray:
-    """1 - RSS / TSS for each target. A constant target scores 1 if it is met and 0 if not."""
     k, scale = residuals.n_targets // 2, residuals.scale[1:]
     total = residuals.centred()[1].rounded[1 : 1 + k, -1]
     rss = residuals.uncentred()[1].rounded[1 + k :, -1] * (scale[:k] / scale[k:]) ** 2
-    return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total > 0)
+    return explained_share(rss, total)
 
 
 @dataclass(frozen=True)
@@ -66,3 +77,78 @@ class HitsPass(Pass[np.ndarray]):
 
     def cycles_per_row(self, width: int) -> float:
         return self.predicted.cycles_per_row(width) + 20
+
+
+Losses = dict[str, Any]  # sums over rows, by name
+
+
+class _LossesPass(Pass[Losses]):
+    def merge(self, a: Losses, b: Losses) -> Losses:
+        return {name: a[name] + b[name] for name in a}
+
+
+@dataclass(frozen=True)
+class ErrorsPass(_LossesPass):
+    """The weighted squared and absolute errors of each target."""
+
+    prediction: LinearMap
+
+    def summarise(self, block: Block) -> Losses:
+        errors, weights = (
+            block.existing(_residuals(self.prediction, block)),
+            block.existing_weights(),
+        )
+        if not np.isfinite(errors).all():
+            raise NotFinite
+        absolute = np.abs(errors.T) * weights
+        return {
+            "n_obs": block.n_rows,
+            "weight": weights.sum(dtype=float),
+            "log_weight": block.log_weight,
+            "absolute_error": absolute.sum(axis=1),
+            "squared_error": (absolute * np.abs(errors.T)).sum(axis=1),
+        }
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.prediction.cycles_per_row(width) + 20 * self.prediction.n_outputs
+
+
+@dataclass(frozen=True)
+class MistakesPass(_LossesPass):
+    """The weighted confusion matrix and perceptron loss and, if `logistic`, the logistic loss."""
+
+    scores: Scores
+    classes: LevelSet
+    logistic: bool
+
+    def summarise(self, block: Block) -> Losses:
+        assert block.labels is not None
+        k, weights = len(self.classes), block.existing_weights()
+        labels = block.existing(recode(block.labels, look_up(block.classes, self.classes))).astype(
+            np.intp
+        )
+        if labels.min() < 0:
+            label = block.classes[block.existing(block.labels)[labels.argmin()]]
+            raise ValueError(
+                f"The label {label!r} is not among the model's classes, {listing(self.classes)}. "
+                "Mend it, or leave its rows out."
+            )
+        # Log-probabilities differ from scores by a constant in each row, so they serve for all.
+        link = links.LOG_PROBABILITY if self.logistic else links.SCORES
+        scores = block.existing(self.scores.linked(link)(block))
+        if scores.shape[1] == 1:
+            scores = np.pad(scores, ((0, 0), (1, 0)))
+        rows, predicted = np.arange(len(labels)), scores.argmax(axis=1)
+        own = scores[rows, labels]
+        sums = {
+            "n_obs": block.n_rows,
+            "confusion_matrix": np.bincount(labels * k + predicted, weights, k * k).reshape(k, k),
+            "perceptron_loss": ((scores[rows, predicted] - own) * weights).sum(),
+        }
+        return sums | ({"log_likelihood": (own * weights).sum()} if self.logistic else {})
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.scores.cycles_per_row(width) + 60 + 10 * len(self.classes)
+
+    def min_rows(self, sample: Callable[[], Block]) -> int:
+        return len(self.classes) ** 2 // 16

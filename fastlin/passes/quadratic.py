@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlin.block import Block, NotFinite
+from fastlin.block import Block, NotFinite, RowRule
 from fastlin.kernels import quadratic
 from fastlin.layout import Layout
 from fastlin.passes.linear import Scores
+from fastlin.runtime import serial_blas
 
 
 class PanelTerms:
@@ -44,3 +45,71 @@ class QuadraticMap(Scores):
         model = self._terms.of(block), self.triangles, self.finite_offset, self.link, self._bias
         if not quadratic.quadratic_scores(reader.table, *model, *buffers, out.view(np.float64)):
             raise NotFinite
+
+
+class Leverage:
+    """|root @ [1, terms - centre]|^2 for each row: with the inverse Hessian's root, x' H^-1 x."""
+
+    def __init__(self, layout: Layout, root: np.ndarray, centre: np.ndarray) -> None:
+        p, on_panel = layout.n_terms, layout.numeric_only(centre)
+        # Rotating the rows changes no length, and a triangle halves the work.
+        with serial_blas(p):
+            flipped = np.flip(np.linalg.qr(root_for_panel(layout, root, centre)[:, ::-1], mode="r"))
+        triangle = np.zeros((p + 1, p + 1))
+        triangle[p + 1 - len(flipped) :] = flipped
+        self._map = QuadraticMap(
+            layout, triangle[None, 1:].copy(), -(triangle[:1, 0] ** 2) / 2, on_panel
+        )
+
+    def of(self, block: Block) -> np.ndarray:
+        return -2 * self._map(block)[:, 0]
+
+    def cycles_per_row(self, width: int) -> float:
+        return self._map.cycles_per_row(width)
+
+
+def root_for_panel(layout: Layout, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Rows that apply to [1, terms - centre], made to apply to the columns of `PanelTerms`."""
+    constant = root[..., 0] - (root[..., 1:] * (centre - layout.numeric_only(centre))).sum(axis=-1)
+    return np.concatenate([constant[..., None], root[..., 1 + layout.numeric_first]], axis=-1)
+
+
+def require_leverage_below_one(block: Block, room: np.ndarray, what: str, cure: str) -> None:
+    """`room` is 1 - leverage."""
+    if (own := block.existing(room)).min() < 1e-11:
+        row = block.first_row + block.existing_rows()[own.argmin()]
+        raise ValueError(
+            f"Row {row} alone determines a coefficient, as the only row of a level does. Its "
+            f"leverage is 1, which leaves {what} undefined. Remove the row or its column, or "
+            f"{cure}."
+        )
+
+
+class Interval(RowRule):
+    """prediction -+ sqrt(|root @ [1, terms - centre]|^2 + noise) * multiple."""
+
+    n_outputs = 2
+
+    def __init__(
+        self, prediction: Scores, leverage: Leverage, noise: float, multiples: np.ndarray
+    ) -> None:
+        """`multiples` has one for each of the prediction's outputs."""
+        self.prediction, self.leverage, self.noise, self.multiples = (
+            prediction,
+            leverage,
+            noise,
+            multiples,
+        )
+        self.n_outputs = 2 * len(multiples)
+
+    def apply(self, block: Block, out: np.ndarray) -> None:
+        middle = block.existing(self.prediction(block))
+        reach = (
+            np.sqrt(block.existing(self.leverage.of(block)) + self.noise)[:, None] * self.multiples
+        )
+        out[slice(None) if block.rows is None else block.rows] = np.hstack(
+            [middle - reach, middle + reach]
+        )
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.prediction.cycles_per_row(width) + self.leverage.cycles_per_row(width)

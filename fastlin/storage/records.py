@@ -21,6 +21,7 @@ from fastlin.estimators.logistic import LogisticRegression
 from fastlin.estimators.perceptron import Perceptron
 from fastlin.estimators.regression import LinearRegression, Ridge
 from fastlin.features.basis import Function, Gaussian, Polynomial, Spline
+from fastlin.estimators.ridge_cv import RidgeCV
 from fastlin.features.categories import Categorical
 from fastlin.features.design import Design, Input
 from fastlin.layout import Layout
@@ -36,6 +37,7 @@ from fastlin.wide import Wide
 ESTIMATORS: dict[str, type[Model]] = {
     "LinearRegression": LinearRegression,
     "Ridge": Ridge,
+    "RidgeCV": RidgeCV,
     "LinearDiscriminantAnalysis": LinearDiscriminantAnalysis,
     "QuadraticDiscriminantAnalysis": QuadraticDiscriminantAnalysis,
     "LogisticRegression": LogisticRegression,
@@ -108,7 +110,7 @@ RECORD_FORMS = [
         "logistic_state",
         LogisticFit,
         "coef offset centre outcome n_iter log_likelihood undetermined separating "
-        "covariance_root condition",
+        "covariance_root condition class_weights factors",
     ),
     Form(
         "perceptron_state",

@@ -1,0 +1,166 @@
+"""`evaluate` and `cross_validate`: a model's losses on rows that it was not fitted to."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastlin.block import Pass
+from fastlin.errors import RankWarning
+from fastlin.estimators.base import Learned, Model, as_source, no_rows
+from fastlin.estimators.classifier import Classifier, ProbabilisticClassifier, sorted_classes
+from fastlin.estimators.discriminant import DiscriminantAnalysis
+from fastlin.estimators.folds import Split, split_rows, sweeps_twice
+from fastlin.estimators.regression import LeastSquares, Regressor, in_terms
+from fastlin.models.tables import GaussianNoise, gaussian_log_likelihood
+from fastlin.models.validation import HeldOut
+from fastlin.passes.folds import FoldsPass
+from fastlin.passes.linear import LinearMap
+from fastlin.passes.losses import ErrorsPass, Losses, MistakesPass
+from fastlin.passes.moments import MomentsPass
+from fastlin.sweep import Sweep
+
+
+def evaluate(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
+    """A fitted model's losses on arrays, frames or a source, by name, from one sweep.
+
+    Losses are weighted means, and `log_likelihood` is a sum. A regression has `squared_error` and
+    `absolute_error`. A classifier has `zero_one_loss`, `perceptron_loss`, `logistic_loss` if it
+    gives probabilities, and `confusion_matrix`, with true classes in rows.
+    """
+    if not isinstance(model, Regressor | Classifier):
+        raise TypeError(f"evaluate takes a fitted fastlin estimator, not a {type(model).__name__}.")
+    solution = model._solution()
+    sweep = model._sweep(as_source(X, y, sample_weight), solution.design, model._target)
+    task: Pass[Losses]
+    if isinstance(model, Classifier):
+        task = MistakesPass(
+            solution.rule,
+            tuple(model.classes_.tolist()),
+            isinstance(model, ProbabilisticClassifier),
+        )
+    else:
+        assert isinstance(solution.rule, LinearMap)
+        task = ErrorsPass(solution.rule)
+    if (sums := sweep.reduce(task)) is None:
+        raise no_rows(sweep)
+    losses = (
+        _class_losses(sums) if isinstance(model, Classifier) else _regression_losses(model, sums)
+    )
+    return losses | {"n_obs": sums["n_obs"], "n_dropped": sweep.n_dropped}
+
+
+def _regression_losses(model: Regressor, sums: Losses) -> dict[str, Any]:
+    learned = model._require_fit()
+    noises = [
+        GaussianNoise(fit, learned.settings["fit_intercept"]) for fit in model._fits(learned)[1]
+    ]
+    sigma = np.concatenate([noise.sigma(noise.n) for noise in noises])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        likelihood = gaussian_log_likelihood(
+            sigma, sums["squared_error"] / sigma / sigma, sums["n_obs"], sums["log_weight"]
+        )
+    means = {
+        name: float(sums[name].mean() / sums["weight"])
+        for name in ("squared_error", "absolute_error")
+    }
+    return means | {"log_likelihood": float(likelihood.sum())}
+
+
+def _class_losses(sums: Losses) -> dict[str, Any]:
+    confusion = sums["confusion_matrix"]
+    weight = confusion.sum()
+    losses = {
+        "zero_one_loss": float(confusion[~np.eye(len(confusion), dtype=bool)].sum() / weight),
+        "perceptron_loss": float(sums["perceptron_loss"] / weight),
+    }
+    if "log_likelihood" in sums:
+        losses["logistic_loss"] = float(-sums["log_likelihood"] / weight)
+        losses["log_likelihood"] = float(sums["log_likelihood"])
+    counts = weight == sums["n_obs"] and (confusion == confusion.round()).all()
+    return losses | {"confusion_matrix": confusion.astype(np.int64) if counts else confusion}
+
+
+def cross_validate(
+    model: Model, X: Any, y: Any = None, sample_weight: Any = None, *, cv: Any = 10
+) -> dict[str, np.ndarray]:
+    """The losses of each fold, by name. The model is neither fitted nor changed.
+
+    Least squares and ridge take one sweep, for `squared_error`, `r2` and `train_squared_error`.
+    LDA and QDA take one more, for the losses of `evaluate`. Folds are scikit-learn's: consecutive
+    rows, and for a classifier consecutive rows of each class.
+    """
+    if not isinstance(model, LeastSquares | DiscriminantAnalysis):
+        raise TypeError(
+            "cross_validate takes LinearRegression, Ridge, LDA or QDA, whose folds share one "
+            f"sweep, not a {type(model).__name__}. Use sklearn.model_selection.cross_validate for "
+            "that."
+        )
+    if isinstance(model, DiscriminantAnalysis):
+        model._require_one_pass()
+    settings, source = model._settings(), as_source(X, y, sample_weight)
+    sweep = model._first_sweep(source, repeated=sweeps_twice(source, isinstance(model, Classifier)))
+    if sweep is None:
+        raise no_rows(sweep)
+    split = split_rows(
+        sweep,
+        MomentsPass(model.solver) if isinstance(model, LeastSquares) else model._pass(),
+        cv,
+        X,
+        y,
+    )
+    whole = Learned(
+        sweep.encoding.design, settings, split.whole.n_rows, 0, sweep.target, split.whole
+    )
+    if isinstance(model, LeastSquares):
+        folds = _regression_folds(model, whole, split)
+    else:
+        folds = _class_folds(model, whole, split, sweep)
+    for losses, test in zip(folds, split.test, strict=True):
+        losses["n_obs"] = test.n_rows
+    return {name: np.array([losses[name] for losses in folds]) for name in folds[0]}
+
+
+def _regression_folds(
+    model: LeastSquares, whole: Learned, split: Split[Any]
+) -> list[dict[str, Any]]:
+    design, folds = in_terms(whole.design, whole.state)[0], []
+    for train, test in zip(split.train, split.test, strict=True):
+        fits, moments = (
+            model._fits(replace(whole, design=design, state=train))[1],
+            in_terms(design, test)[1],
+        )
+        held_out = [moments] if len(fits) == 1 else map(moments.for_target, range(len(fits)))
+        squared, r2 = np.mean(
+            [
+                np.mean(HeldOut(own).errors(fit), axis=1)
+                for own, fit in zip(held_out, fits, strict=True)
+            ],
+            axis=0,
+        )
+        trained = np.mean([fit.rss for fit in fits]) / train.weight * train.scale[0]
+        folds.append({"squared_error": squared, "r2": r2, "train_squared_error": trained})
+    return folds
+
+
+def _class_folds(
+    model: DiscriminantAnalysis, whole: Learned, split: Split[Any], sweep: Sweep
+) -> list[dict[str, Any]]:
+    classes = sorted_classes(whole.state.classes)
+    design = whole.design.frozen(whole.state.levels[: len(whole.design.categoricals)])
+    passes: dict[Hashable, Pass[Losses]] = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RankWarning)  # a fold may just lack a level
+        for k, train in enumerate(split.train):
+            rule = model._solve(
+                replace(whole, design=design, state=replace(train, classes=classes))
+            ).rule
+            passes[k] = MistakesPass(rule, classes, True)
+    sweep.encoding = replace(sweep.encoding, design=design, unseen="reference")
+    sums = sweep.reduce(FoldsPass(model._pass(), split.folds, passes))
+    assert sums is not None
+    return [_class_losses(sums[k]) for k in passes]

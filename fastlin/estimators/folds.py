@@ -1,0 +1,79 @@
+"""Splitting a model's rows into folds, with a training and a test state for each."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import numpy as np
+
+from fastlin.block import Pass, State
+from fastlin.estimators.base import no_rows, require_number
+from fastlin.models.validation import complements
+from fastlin.passes.folds import ContiguousFolds, CountPass, Folds, FoldsPass, ListedFolds
+from fastlin.sources.base import Source
+from fastlin.sweep import Sweep
+
+MAX_FOLDS = 1_000
+
+
+@dataclass(frozen=True)
+class Split(Generic[State]):
+    folds: Folds  # fold k holds the test rows of split k
+    train: list[State]
+    test: list[State]
+    whole: State
+
+
+def sweeps_twice(source: Source, labelled: bool) -> bool:
+    """Whether the rows must be counted before they can be dealt into folds."""
+    return labelled or source.missing == "drop" or source.count_rows() is None
+
+
+def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Split[State]:
+    """`cv` is a number of folds or, for data in memory, a splitter or a list of (train, test)."""
+    folds: Folds
+    keys: list[Hashable]
+    if isinstance(cv, numbers.Number):
+        require_number("cv", cv, 2, MAX_FOLDS, whole=True)
+        counted = sweeps_twice(sweep.source, sweep.encoding.target == "labels")
+        counts = sweep.reduce(CountPass(task)) if counted else sweep.source.count_rows()
+        keys = list(range(n_folds := int(cv)))  # type: ignore[call-overload]
+        folds = ContiguousFolds(n_folds, counts or 0)
+    else:
+        listed = _listed(cv, X, y, sweep.source.count_rows() or 0)
+        folds, keys, n_folds = ListedFolds(listed), list(listed), len(listed) // 2
+    states = sweep.reduce(FoldsPass(task, folds, dict.fromkeys(keys, task)))
+    if not states:
+        raise no_rows(sweep)
+    if len(states) < len(keys):
+        raise ValueError(
+            "A fold has no row of positive weight. Use fewer folds, or remove the rows of weight 0."
+        )
+    test = [states[k] for k in range(n_folds)]
+    if isinstance(folds, ListedFolds):
+        return Split(folds, [states["train", k] for k in range(n_folds)], test, states["all"])
+    train = complements(task.merge, test)
+    return Split(folds, train, test, task.merge(test[0], train[0]))
+
+
+def _listed(cv: Any, X: Any, y: Any, n_rows: int) -> dict[Hashable, np.ndarray]:
+    if isinstance(X, Source):
+        raise ValueError(
+            "A splitter needs X and y in memory. With a source, give cv a number of folds."
+        )
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(
+            f"cv cannot be {cv!r}. Give a number of folds, a splitter or a list of (train, test)."
+        )
+    positions = np.arange(n_rows)
+    listed: dict[Hashable, np.ndarray] = {"all": positions}
+    for k, (train, test) in enumerate(cv.split(X, y) if hasattr(cv, "split") else cv):
+        listed[k], listed["train", k] = positions[test], positions[train]
+    if len(listed) == 1:
+        raise ValueError(
+            "cv gave no splits. A generator of them can be used only once: pass a list."
+        )
+    return listed

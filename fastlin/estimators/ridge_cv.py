@@ -1,0 +1,132 @@
+"""RidgeCV."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from fastlin.estimators.base import (
+    Fitted,
+    Learned,
+    as_source,
+    flag,
+    no_rows,
+    require_choice,
+    require_number,
+)
+from fastlin.estimators.folds import split_rows, sweeps_twice
+from fastlin.estimators.regression import Regressor, in_terms
+from fastlin.models.least_squares import fit_least_squares
+from fastlin.models.validation import HeldOut, leave_one_out_errors
+from fastlin.moments import Moments
+from fastlin.passes.losses import explained_share
+from fastlin.passes.moments import MomentsPass
+from fastlin.sweep import Sweep
+
+
+class RidgeCV(Regressor):
+    """Ridge regression with the penalty that predicts best for rows left out.
+
+    `cv=None` is exact leave-one-out, from two sweeps, scored by the negative mean squared error.
+    A number of folds takes one sweep, and like a splitter is scored by R². `scoring` may choose the
+    other measure. `cv_scores_` holds the score of each of `alphas`. `gcv_mode` has no effect.
+    """
+
+    alpha_ = Fitted[Any]()
+    best_score_ = Fitted[Any]()
+    cv_scores_ = Fitted[np.ndarray]()
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        scoring: str | None = None,
+        alpha_per_target: bool = False,
+        basis: Mapping[Any, Any] | None = None,
+        unseen: str = "raise",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+    ) -> None:
+        self.alphas, self.fit_intercept, self.cv = alphas, fit_intercept, cv
+        self.scoring, self.alpha_per_target = scoring, alpha_per_target
+        self.basis, self.unseen, self.n_jobs, self.verbose = basis, unseen, n_jobs, verbose
+        self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
+
+    def _settings(self) -> dict[str, Any]:
+        require_choice("scoring", self.scoring, (None, "r2", "neg_mean_squared_error"))
+        if self.store_cv_results:
+            raise ValueError(
+                "store_cv_results would keep an error for every row. Read cv_scores_ instead."
+            )
+        for alpha in np.ravel(self.alphas).tolist() or [None]:
+            require_number("Each of alphas", alpha, 1e-300 if self.cv is None else 0)
+        return {**super()._settings(), "fit_intercept": flag("fit_intercept", self.fit_intercept)}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
+        settings, source = self._settings(), as_source(X, y, sample_weight)
+        sweep = self._first_sweep(source, repeated=self.cv is None or sweeps_twice(source, False))
+        if sweep is None:
+            raise no_rows(sweep)
+        alphas = np.ravel(self.alphas).astype(float)
+        moments, scores = (
+            self._leave_one_out(sweep, alphas)
+            if self.cv is None
+            else self._k_fold(sweep, alphas, X, y)
+        )
+        if not (flag("alpha_per_target", self.alpha_per_target) and moments.n_targets > 1):
+            scores = scores.mean(axis=1)
+        settings["alpha"] = alphas[scores.argmax(axis=0)]
+        learned = Learned(
+            sweep.encoding.design, settings, moments.n_rows, sweep.n_dropped, sweep.target, moments
+        )
+        learned.solution = self._solve(learned)
+        learned.solution.attributes.update(
+            alpha_=settings["alpha"], best_score_=scores.max(axis=0), cv_scores_=scores
+        )
+        self._learned = learned
+        return self
+
+    def _leave_one_out(self, sweep: Sweep, alphas: np.ndarray) -> tuple[Moments, np.ndarray]:
+        state = sweep.reduce(MomentsPass())
+        if state is None:
+            raise no_rows(sweep)
+        if state.n_rows < 2:
+            raise ValueError(
+                "Leaving out the only row (1 sample) leaves nothing to fit. Give more rows."
+            )
+        design, moments = in_terms(sweep.encoding.design, state)
+        errors = leave_one_out_errors(
+            sweep.settled(design), moments, design.layout, self.fit_intercept, alphas
+        )
+        if self.scoring != "r2":
+            return state, -errors
+        m = 1 + moments.n_features
+        total = moments.centred()[1].rounded[m:, -1] / moments.scale[0] / moments.scale[m:] ** 2
+        return state, explained_share(errors * moments.n_rows, total)
+
+    def _k_fold(
+        self, sweep: Sweep, alphas: np.ndarray, X: Any, y: Any
+    ) -> tuple[Moments, np.ndarray]:
+        split = split_rows(sweep, MomentsPass(), self.cv, X, y)
+        design = in_terms(sweep.encoding.design, split.whole)[0]
+        scores = []
+        for train, test in zip(split.train, split.test, strict=True):
+            train, held_out = in_terms(design, train)[1], HeldOut(in_terms(design, test)[1])
+            errors = [
+                held_out.errors(fit_least_squares(train, self.fit_intercept, alpha))
+                for alpha in alphas
+            ]
+            scores.append(
+                [
+                    -squared if self.scoring == "neg_mean_squared_error" else r2
+                    for squared, r2 in errors
+                ]
+            )
+        return split.whole, np.mean(scores, axis=0)

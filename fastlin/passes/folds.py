@@ -1,0 +1,132 @@
+"""Cross-validation folds, the same as scikit-learn's however the rows come in chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol
+
+import numpy as np
+
+from fastlin.block import Block, Pass, State
+from fastlin.passes.classes import split
+
+Counts = dict[int, dict[Hashable, int]]  # by a block's first row, then by class as they appear
+
+
+class Folds(Protocol):
+    def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
+        """The block's rows in each fold."""
+
+
+def _strata(block: Block) -> Iterator[tuple[Hashable, np.ndarray]]:
+    """The complete rows of each class, or of none. A row of weight 0 keeps its place in a fold."""
+    rows = np.arange(block.length) if block.dropped is None else np.flatnonzero(~block.dropped)
+    if block.labels is None:
+        yield None, rows
+        return
+    parts = [
+        (part.existing_rows(), k)
+        for k, part in split(block.select(rows), block.labels, len(block.classes))
+    ]
+    for own, k in sorted(parts, key=lambda pair: pair[0][0]):
+        yield block.classes[k], own
+
+
+@dataclass(frozen=True)
+class _Delegate(Pass[State]):
+    """Tasks are cut as for `sized_as`, so every sweep of one validation meets the same blocks."""
+
+    sized_as: Pass[Any]
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.sized_as.cycles_per_row(width)
+
+    def min_rows(self, sample: Callable[[], Block]) -> int:
+        return self.sized_as.min_rows(sample)
+
+
+class CountPass(_Delegate[Counts]):
+    def summarise(self, block: Block) -> Counts:
+        return {block.first_row: {label: len(rows) for label, rows in _strata(block)}}
+
+    without_rows = summarise
+
+    def merge(self, a: Counts, b: Counts) -> Counts:
+        return a | b
+
+
+class ContiguousFolds:
+    """KFold, or with labels StratifiedKFold: each class's rows are dealt out in runs."""
+
+    def __init__(self, n_folds: int, counts: Counts | int) -> None:
+        """`counts` is the number of rows if all are complete and have no labels."""
+        self._before: Counts | None = None
+        totals: dict[Hashable, int] = {None: counts} if isinstance(counts, int) else {}
+        if not isinstance(counts, int):
+            self._before = {}
+            for first_row, own in sorted(counts.items()):
+                self._before[first_row] = {label: totals.get(label, 0) for label in own}
+                totals |= {label: totals.get(label, 0) + count for label, count in own.items()}
+        if n_folds > max(totals.values(), default=0):
+            raise ValueError(
+                f"cv={n_folds} is more folds than there are rows "
+                f"(n_samples={max(totals.values(), default=0)}) in any class. Lower it."
+            )
+        # Sorted by class, row i would go to fold i % n_folds. That sets each class's share of each.
+        self._ends, start, folds = {}, 0, np.arange(n_folds)
+        for label, count in totals.items():
+            self._ends[label] = np.cumsum(
+                (start + count - folds - 1) // n_folds - (start - folds - 1) // n_folds
+            )
+            start += count
+
+    def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
+        before: dict[Hashable, int] = (
+            {None: block.first_row} if self._before is None else self._before[block.first_row]
+        )
+        if block.labels is None:
+            first, last = np.searchsorted(
+                self._ends[None], [before[None], before[None] + block.length - 1], "right"
+            )
+            if first == last:
+                yield int(first), block
+                return
+        folds = np.zeros(block.length, np.int32)
+        for label, rows in _strata(block):
+            folds[rows] = np.searchsorted(
+                self._ends[label], before[label] + np.arange(len(rows)), "right"
+            )
+        yield from split(block, folds, int(folds.max()) + 1)
+
+
+class ListedFolds:
+    """Folds given as lists of row numbers, which may overlap and repeat."""
+
+    def __init__(self, folds: dict[Hashable, np.ndarray]) -> None:
+        self._folds = {key: np.sort(rows) for key, rows in folds.items()}
+
+    def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
+        for key, rows in self._folds.items():
+            start, stop = np.searchsorted(rows, [block.first_row, block.first_row + block.length])
+            own = rows[start:stop].astype(np.int64) - block.first_row
+            if block.rows is not None:
+                own = own[np.isin(own, block.rows)]
+            if len(own):
+                yield key, block.select(own)
+
+
+@dataclass(frozen=True)
+class FoldsPass(_Delegate[dict[Hashable, State]], Generic[State]):
+    """A state for each fold that `passes` has a pass for."""
+
+    folds: Folds
+    passes: dict[Hashable, Pass[State]]
+
+    def summarise(self, block: Block) -> dict[Hashable, State]:
+        parts = self.folds.parts(block)
+        return {key: self.passes[key].summarise(part) for key, part in parts if key in self.passes}
+
+    def merge(self, a: dict[Hashable, State], b: dict[Hashable, State]) -> dict[Hashable, State]:
+        both = {key: self.passes[key].merge(a[key], b[key]) for key in a.keys() & b.keys()}
+        return a | b | both

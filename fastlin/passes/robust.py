@@ -1,0 +1,158 @@
+"""The middle of a sandwich: the scatter of rows' scores, one by one or summed by cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastlin.block import Block, NotFinite, Pass
+from fastlin.chunk import Part
+from fastlin.features.categories import encode
+from fastlin.kernels import residuals as kernels
+from fastlin.moments import Moments
+from fastlin.passes.linear import LinearMap
+from fastlin.passes.logistic import weigh_classes
+from fastlin.passes.moments import MomentsPass
+from fastlin.passes.quadratic import Leverage, PanelTerms, require_leverage_below_one
+from fastlin.runtime import merge_optional
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """A row's score is its weight times its residuals times [1, terms]."""
+
+    fitted: LinearMap  # for a classifier, linked to probabilities
+    target: int = 0
+    factors: np.ndarray | None = None  # of the classes' weights
+    unit: float = 1.0  # residuals are multiplied by it, and weights by the next, to stay in range
+    weight_unit: float = 1.0
+
+    def of(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+        """Residuals (rows, scores), weights, and the variances that weigh the Hessian."""
+        block, fitted = weigh_classes(block, self.factors), self.fitted(block)
+        weights = (
+            np.ones(block.length)
+            if block.weights is None
+            else block.weights * np.float64(self.weight_unit)
+        )
+        if block.labels is None:
+            y = block.targets[0].reshape(block.length, -1)[:, self.target, None]
+            residuals, variances = (y - fitted) * self.unit, 1.0
+        else:
+            residuals = (block.labels[:, None] == np.arange(1, fitted.shape[1])) - fitted[:, 1:]
+            variances = fitted[:, 0] * fitted[:, 1]
+        if not np.isfinite(block.existing(residuals)).all():
+            raise NotFinite
+        return residuals, weights, variances
+
+
+@dataclass(slots=True)
+class RowScores:
+    n_rows: int
+    weight: float
+    # For each l <= k, the features' moments weighted by s_k^2, or if l < k by (s_k + s_l)^2.
+    moments: list[Moments | None]
+
+
+@dataclass(frozen=True)
+class RowScoresPass(Pass[RowScores]):
+    residuals: Residuals
+    frequencies: bool  # a row of weight w is w rows
+    leverage: Leverage | None = None
+    power: float = 0  # scores are divided by (1 - leverage) to this power
+
+    def summarise(self, block: Block) -> RowScores:
+        residuals, weights, variances = self.residuals.of(block)
+        with np.errstate(all="ignore"):  # rows that do not exist may hold anything
+            gains = np.sqrt(weights) if self.frequencies else weights
+            if self.leverage:
+                own = 1.0 if self.frequencies else weights / self.residuals.weight_unit
+                room = 1 - own * variances * self.leverage.of(block)
+                require_leverage_below_one(block, room, "HC2 and HC3", "use HC1")
+                gains = gains / room**self.power
+            scores = (residuals * gains[:, None]).T
+            squares = [
+                (own + other if j < k else own) ** 2
+                for k, own in enumerate(scores)
+                for j, other in enumerate(scores[: k + 1])
+            ]
+        moments = [_weighted_moments(block, weights) for weights in squares]
+        return RowScores(block.n_rows, block.existing(weights).sum(), moments)
+
+    def merge(self, a: RowScores, b: RowScores) -> RowScores:
+        moments = [
+            merge_optional(Moments.merge, *pair) for pair in zip(a.moments, b.moments, strict=True)
+        ]
+        return RowScores(a.n_rows + b.n_rows, a.weight + b.weight, moments)
+
+    def min_rows(self, sample: Callable[[], Block]) -> int:
+        return MomentsPass().min_rows(sample)
+
+
+def _weighted_moments(block: Block, weights: np.ndarray) -> Moments | None:
+    block = replace(block, targets=[], weights=weights)
+    if not (positive := block.existing(weights) > 0).all():
+        block = block.select(block.existing_rows()[positive])
+    return MomentsPass().summarise(block) if block.n_rows else None
+
+
+@dataclass(slots=True)
+class ClusterScores:
+    n_rows: int
+    weight: float
+    clusters: np.ndarray  # sorted
+    sums: np.ndarray  # (clusters, scores, 1 + terms), with terms as in `PanelTerms`
+
+
+@dataclass(frozen=True)
+class ClusterScoresPass(Pass[ClusterScores]):
+    residuals: Residuals
+    terms: PanelTerms
+    groups: str | Part  # the name of one of the blocks' extras, or a value for every row
+
+    def summarise(self, block: Block) -> ClusterScores:
+        residuals, weights, _ = self.residuals.of(block)
+        rows = slice(block.first_row, block.first_row + block.length)
+        groups = block.extras[self.groups] if isinstance(self.groups, str) else self.groups[rows]
+        if len(groups) < block.length:
+            raise ValueError("groups is shorter than the data. Give it one value for each row.")
+        codes, levels = encode(groups)
+        if (used := block.existing(codes)).min() < 0:
+            row = block.first_row + block.existing_rows()[used.argmin()]
+            raise ValueError(
+                f"groups is missing at row {row}. Give the row a cluster, or leave it out of the "
+                "fit."
+            )
+        clusters, present = np.array(levels), np.flatnonzero(np.bincount(used))
+        present = present[clusters[present].argsort()]
+        position = np.zeros(len(levels), np.int64)
+        position[present] = np.arange(len(present))
+
+        width = 1 + self.terms.n_terms
+        reader, sums = (
+            block.feature_reader(width),
+            np.zeros((len(present), residuals.shape[1], width)),
+        )
+        with np.errstate(all="ignore"):
+            scores = residuals * weights[:, None]
+        kernels.add_cluster_scores(
+            reader.table,
+            self.terms.of(block),
+            position[codes],
+            scores,
+            reader.panel(columns=width),
+            sums,
+        )
+        return ClusterScores(block.n_rows, block.existing(weights).sum(), clusters[present], sums)
+
+    def merge(self, a: ClusterScores, b: ClusterScores) -> ClusterScores:
+        clusters, places = np.unique(np.concatenate([a.clusters, b.clusters]), return_inverse=True)
+        sums = np.zeros((len(clusters), *a.sums.shape[1:]))
+        sums[places[: len(a.sums)]] = a.sums
+        sums[places[len(a.sums) :]] += b.sums
+        return ClusterScores(a.n_rows + b.n_rows, a.weight + b.weight, clusters, sums)
+
+    def cycles_per_row(self, width: int) -> float:
+        return 6 * width + 40
