@@ -33,7 +33,7 @@ class Residuals:
         """Residuals (rows, scores), weights, and the variances that weigh the Hessian."""
         block, fitted = weigh_classes(block, self.factors), self.fitted(block)
         weights = (
-            np.ones(block.length)
+            np.full(block.length, self.weight_unit)
             if block.weights is None
             else block.weights * np.float64(self.weight_unit)
         )
