@@ -93,9 +93,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
     def _residuals(self, sweep: Sweep, target: int) -> tuple[Sweep, Residuals, float]:
         rule, moments = self._solution().rule, self._require_fit().state
         assert isinstance(rule, LinearMap)
-        fitted = LinearMap(
-            rule.layout, rule.coef[target, None], rule.offset[target, None], rule.centre
-        )
+        fitted = rule.for_target(target)
         units = moments.scale[1 + moments.n_features + target], moments.scale[0]
         return sweep, Residuals(fitted, target, None, *units), moments.weight / moments.scale[0]
 
