@@ -57,6 +57,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in __all__, since it needs an extra
+        return importlib.import_module("fastlin.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastlin' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"fastlin.{_HOMES[name]}"), name)
