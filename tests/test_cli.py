@@ -52,7 +52,33 @@ def test_weights_gaps_and_several_targets(run):
     result = json.loads(run(content, flags + " --json")[1])
     assert (result["terms"], result["n_obs"], result["n_dropped"]) == (["x"], 2, 1)
     np.testing.assert_allclose(result["coef"], [[2.5], [1]])
-    assert run(content, flags)[1] == "term    y  z\nx     2.5  1\n\nRows: 2 used, 1 dropped\n"
+    np.testing.assert_allclose(result["se"], [[3**0.5], [0]], atol=1e-12)
+    out = run(content, flags)[1]
+    assert out.startswith("Target: y\n") and "\nTarget: z\n" in out
+    assert out.count("2 used, 1 dropped") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--features a,b --level .9", {"level": 0.9}),
+        ("--features a,b --cov HC1", {"cov": "HC1"}),
+        ("--features a,b --weights-are frequency", {"weights": "frequency"}),
+        ("--groups g", {"cov": "cluster", "groups": np.arange(120) % 20}),
+    ],
+)
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_the_summary_is_the_one_that_python_gives(run, flags, options, n_classes):
+    (X, y), w = class_problem(120, 2, n_classes or 3), np.arange(120) % 3 + 1
+    frame = pl.DataFrame({"a": X[:, 0], "g": np.arange(120) % 20, "b": X[:, 1], "w": w, "y": y})
+    model = fastlin.LogisticRegression(C=np.inf) if n_classes else fastlin.LinearRegression()
+    expected = model.fit(X, y, w).summary(X, y, w, **options)
+    flags += " --target y --weights w --json" + " --model logistic --C inf" * bool(n_classes)
+    result = json.loads(run(frame.write_csv(), flags)[1])
+    assert (result["terms"], result["n_obs"]) == (["intercept", "a", "b"], 120)
+    np.testing.assert_allclose(result.get("contrasts", result["coef"]), expected.coef, rtol=1e-6)
+    for name in "se", "p_value", "conf_int", "loglik", "bic":
+        np.testing.assert_allclose(result[name], getattr(expected, name), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +131,13 @@ def test_a_classifier_is_the_one_that_python_fits(run, labels, flags, parameters
     assert (result["terms"], result["classes"]) == (["intercept", "a", "b"], labels)
     expected = np.column_stack([model.intercept_, model.coef_]).squeeze()
     np.testing.assert_allclose(result["coef"], expected, rtol=1e-7, strict=True)
-    headings = run(content, f"--target y --model {flags}")[1].splitlines()[0].split()
-    assert headings == ["term", *map(str, labels[len(labels) == 2 :])]
+    lines = list(map(str.split, run(content, f"--target y --model {flags}")[1].splitlines()))
+    if flags.startswith("logistic"):
+        assert [str(labels[-1]), "vs", str(labels[0])] in [line[:3] for line in lines]
+    else:
+        assert ["term", *map(str, labels[len(labels) == 2 :])] in lines
+    if flags.startswith("perceptron"):
+        assert ["3", str(model.mistakes_[2])] in lines
 
 
 def test_qda_shows_its_class_means_and_covariances(run):
@@ -115,7 +146,8 @@ def test_qda_shows_its_class_means_and_covariances(run):
     assert (result["terms"], result["n_obs"]) == (["a", "b"], 120)
     np.testing.assert_allclose(result["coef"][1], X[y == "q"].mean(axis=0))
     np.testing.assert_allclose(result["covariance"][1], np.cov(X[y == "q"].T, ddof=0))
-    assert run(content, "--target y --model qda")[1].split()[:4] == ["mean", "of", "p", "q"]
+    words = run(content, "--target y --model qda")[1].split()
+    assert words[:4] + words[6:10] == ["class", "p", "q", "prior", "mean", "of", "p", "q"]
 
 
 @pytest.mark.filterwarnings("default")
@@ -242,6 +274,15 @@ def test_predict_by_position_and_for_several_targets(command):
         ("fit old.csv --target y --save old.csv", "inputs"),
         ("fit old.csv --target y --save nowhere/m.npz", "folder"),
         ("fit old.csv --target y --categorical y", "not a feature"),
+        ("fit old.csv --target y --save n.npz --cov cluster", "--groups"),
+        ("fit old.csv --target y --save n.npz --groups zap", "Did you mean 'zip'"),
+        ("fit old.csv --target y --save n.npz --level 95", "0.95"),
+        ("fit old.csv --target y --save n.npz --weights-are frequency", "with --weights"),
+        ("fit old.csv --target y --save n.npz --model lda --cov HC1", "--model linear"),
+        ("fit old.csv --target y --save n.npz --plot nowhere/p.png", "folder"),
+        ("fit old.csv --target y --save n.npz --plot p.txt", ".png"),
+        ("fit old.csv --target y --save p.png --plot ./p.png", "same file"),
+        ("evaluate m.npz new.csv", "no column 'y'"),
     ],
 )
 def test_a_refusal_changes_no_file(command, line, words):
@@ -256,3 +297,58 @@ def test_json_has_null_for_an_infinite_value(run):
     content = "x,y\n1,a\n2,a\n3,b\n4,b\n5,c\n7,c\n"
     out = run(content, "--target y --model lda --priors .5,.5,0 --json")[1]
     assert json.loads(out, parse_constant=pytest.fail)["coef"][2][0] is None
+
+
+def test_evaluate_takes_its_columns_from_the_fit(command):
+    command("fit w.csv --target y --weights w --save w.npz", w="x,w,y\n0,1,0\n0,1,2\n1,5,3\n")
+
+    def squared_error(line, **files):
+        return json.loads(command(f"evaluate w.npz {line} --json", **files)[1])["squared_error"]
+
+    assert squared_error("a.csv", a="y,w,x\n2,3,0\n6,1,1\n") == pytest.approx(3)
+    assert squared_error("a.csv --unweighted") == pytest.approx(5)
+    assert squared_error("b.csv --target z --weights v", b="z,v,x\n3,2,0\n") == pytest.approx(4)
+    assert "--unweighted" in command("evaluate w.npz old.csv")[2]
+
+
+def test_evaluate_a_classifier_saved_from_python(command):
+    model = fastlin.LinearDiscriminantAnalysis().fit([[0], [1], [4], [5]], list("aabb"))
+    model.save("c.npz")
+    code, _, err = command("evaluate c.npz c.csv", c="x,y\n0,a\n5,a\n5,b\n4,b\n")
+    assert (code, "--target" in err) == (2, True)
+    lines = list(map(str.split, command("evaluate c.npz c.csv --target y")[1].splitlines()))
+    assert ["zero_one_loss", "0.25"] in lines
+    assert lines[-4:-2] == [["a", "1", "1"], ["b", "0", "2"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--target a --features b", ["95% prediction", "residual of a"]),
+        ("--target a --level .9 --cov HC1", ["90% confidence interval", "residual of a"]),
+        ("--target a --target b --model ridge", ["residual of a", "residual of b"]),
+        ("--target y --model logistic --C inf", ["q vs p", "<image"]),
+        ("--target y --model qda", ["<image"]),
+    ],
+)
+def test_pictures_suit_the_model(command, flags, words):
+    pytest.importorskip("matplotlib")
+    content = labelled(["p", "q"])[2]
+    assert command(f"fit c.csv {flags} --save c.npz --plot p.svg", c=content)[::2] == (0, "")
+    assert [word for word in words if word not in Path("p.svg").read_text()] == []
+    assert command("evaluate c.npz c.csv --plot p.png")[::2] == (0, "")
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_failed_picture_keeps_the_model_and_its_table(command):
+    pytest.importorskip("matplotlib")
+    line = "fit c.csv --target y --features a --model qda --save c.npz --plot p.png"
+    code, out, err = command(line, c=labelled(["p", "q"])[2])
+    assert (code, "prior" in out, "two numeric" in err) == (2, True, True)
+    assert (fastlin.load("c.npz").n_obs_, Path("p.png").exists()) == (120, False)
+
+
+def test_matplotlib_is_checked_before_the_fit(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    code, _, err = command("fit old.csv --target y --save n.npz --plot p.png")
+    assert (code, "fastlin[plot]" in err, Path("n.npz").exists()) == (2, True, False)

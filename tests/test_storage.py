@@ -1,5 +1,6 @@
 """A saved model opens whole, or gives a clear error."""
 
+import dataclasses
 import datetime
 import decimal
 import errno
@@ -15,9 +16,10 @@ import pytest
 from models.make import FOLDER, PARAMETERS, fitted, rows, scores
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
 
 import fastlin
-from fastlin.storage.records import ESTIMATORS
+from fastlin.storage.records import ESTIMATORS, RECORD_FORMS
 
 # What each model scored before it was saved, and after one more partial_fit.
 RELEASED = {
@@ -26,6 +28,7 @@ RELEASED = {
         [3.392842855860956, 2.878972299970331],
     ),
     "Ridge": ([3.1374065392982744, 2.7205624815099263], [3.368362238940626, 2.8733050327040957]),
+    "RidgeCV": ([3.1374065392982744, 2.7205624815099263], None),
     "LinearDiscriminantAnalysis": (
         [-1.370228939831535, -1.221380140157426],
         [-1.2720935160644484, -1.257949129407448],
@@ -103,6 +106,45 @@ def test_the_logistic_state_keeps_its_covariance(reopen):
     own, other = model._learned.state, reopen(model)._learned.state
     np.testing.assert_array_equal(own.covariance_root, other.covariance_root)
     assert (other.covariance_root.shape, other.log_likelihood) == ((28, 28), own.log_likelihood)
+
+
+@pytest.mark.parametrize("form", RECORD_FORMS, ids=lambda form: form.tag)
+def test_every_field_is_saved_and_documented(form):
+    if dataclasses.is_dataclass(form.kind):
+        names = {field.name for field in dataclasses.fields(form.kind)}
+        assert names - {"layout"} <= form.getters.keys()  # a layout follows from the design
+    manual = (FOLDER.parents[1] / "docs" / "model-file.md").read_text()
+    assert [name for name in [form.tag, *form.getters] if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV", "LogisticRegression"])
+def test_summaries_are_the_same_after_load(name, reopen):
+    (X, y), weights = rows(name), np.arange(300) % 3 + 1.0
+    model = fitted(name)
+    if name == "LogisticRegression":
+        model.set_params(class_weight={"low": 2.0})
+    loaded = reopen(model.fit(X, y, weights))
+    for options in {}, {"weights": "frequency"}, {"cov": "HC1"}:
+        own, other = (m.summary(X, y, weights, **options) for m in (model, loaded))
+        np.testing.assert_equal(vars(own), vars(other))
+
+
+@pytest.mark.parametrize("kind", ["mean", "prediction"])
+def test_intervals_are_the_same_after_load(kind, reopen):
+    model, new = fitted("LinearRegression"), rows("", 1)[0]
+    own, other = (m.predict_interval(new, kind=kind) for m in (model, reopen(model)))
+    assert np.isfinite(own).all()
+    np.testing.assert_array_equal(own, other)
+
+
+def test_listed_folds_are_saved_and_a_splitter_is_refused_with_a_cure(reopen):
+    listed = fastlin.RidgeCV(cv=list(KFold(3).split(X))).fit(X, NOISE)
+    np.testing.assert_equal(reopen(listed).cv, listed.cv)
+    for cv in KFold(3), KFold(3).split(X):
+        model = fastlin.RidgeCV(cv=cv).fit(X, NOISE)
+        with pytest.raises(ValueError, match=r"in cv.*set_params\(cv=None\)"):
+            reopen(model)
+        assert_same_bits(listed, reopen(model.set_params(cv=None)), X)
 
 
 def test_assigned_coefficients_and_several_targets(reopen):

@@ -1,107 +1,112 @@
-"""Fit a model to files and print its coefficients."""
+"""Fit a model to files and print its coefficients with their uncertainty."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import math
+import os
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 import fastlin
 from fastlin.chunk import Request
-from fastlin.cli.models import add_model_options, make_model
-from fastlin.cli.reading import add_column_list, add_reading_options, open_source, require_new
+from fastlin.cli import pictures
+from fastlin.cli.models import add_model_options, make_model, require_owner
+from fastlin.cli.reading import (
+    add_column_list,
+    add_reading_options,
+    add_target_options,
+    one_or_list,
+    open_source,
+    require_new,
+)
 
-# The fitted attributes that the JSON object holds, where the model has them.
-_FITTED = ("n_obs", "n_dropped", "priors", "means", "converged", "n_iter", "mistakes")
+_SUMMARISED = ("linear", "ridge", "logistic")
+_SUMMARY_FLAGS = {"cov": "cov", "groups": "groups", "level": "level", "weights_are": "weights"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--target",
-        required=True,
-        action="append",
-        metavar="NAME",
-        help="the column to predict; repeat the flag for several",
-    )
+    add_target_options(parser, required=True)
     add_column_list(parser, "--features", "the columns to predict it from (default: all others)")
     add_column_list(parser, "--categorical", "features that are categories, though not text")
-    parser.add_argument("--weights", metavar="NAME", help="the column of row weights")
     parser.add_argument("--save", metavar="MODEL", help="a file to save the model in")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    pictures.add_output_options(parser)
     add_reading_options(parser)
     add_model_options(parser)
+    errors = parser.add_argument_group("uncertainty", "For --model " + ", ".join(_SUMMARISED))
+    errors.add_argument(
+        "--cov",
+        choices=["classical", "HC0", "HC1", "HC2", "HC3", "cluster"],
+        help="the kind of standard error (default: classical, or cluster with --groups)",
+    )
+    errors.add_argument("--groups", metavar="NAME", help="the column of each row's cluster")
+    errors.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
+    errors.add_argument(
+        "--weights-are",
+        choices=["precision", "frequency"],
+        help="what --weights counts as (default: precision)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    target = args.target[0] if len(args.target) == 1 else args.target
-    source = open_source(args, target=target, features=args.features, weights=args.weights)
+    from fastlin.cli.reports import as_json, fit_record, fit_text  # --help need not wait for SciPy
+    from fastlin.storage.model_file import save
+
+    columns = {"target": one_or_list(args.target), "weights": args.weights}
+    model, options = make_model(args), _summary_options(args)
+    source = open_source(args, **columns, features=args.features)
     require_new("--save", args.save, args.files)
-    model = make_model(args).set_params(basis=_categories(source, args.categorical)).fit(source)
-    if args.save is not None:
-        model.set_params(verbose=False).save(args.save)
-    result = {"model": args.model, "target": target, **_coefficients(model)}
-    headings = args.target if len(args.target) > 1 else ["coef"]
-    if hasattr(model, "classes_"):
-        result["classes"] = model.classes_.tolist()
-        # With two classes, the one row of coefficients speaks for the second.
-        headings = list(map(str, result["classes"][-len(np.atleast_2d(result["coef"])) :]))
-    for name in _FITTED:
-        if (value := getattr(model, name + "_", None)) is not None:
-            result[name] = np.asarray(value).tolist()
-    print(json.dumps(_finite(result), default=str) if args.json else _table(result, headings))
+    pictures.require_drawable(args.plot, args.files)
+    if args.save and args.plot and os.path.realpath(args.save) == os.path.realpath(args.plot):
+        raise ValueError("--save and --plot name the same file. Give each its own.")
+    model.set_params(basis=_settle_features(source, args.categorical or [], args.groups))
+    model.fit(source)
+    if args.save is not None:  # first, so that no later failure costs the fit
+        verbose = model.verbose
+        save(model.set_params(verbose=False), args.save, columns)
+        model.set_params(verbose=verbose)
+    n_summaries = len(args.target) if args.model in _SUMMARISED else 0
+    summaries = [model.summary(source, target=k, **options) for k in range(n_summaries)]
+    if args.json:
+        heading = {"model": args.model, "target": columns["target"]}
+        print(as_json(heading | fit_record(model, summaries)), flush=True)
+    else:
+        print(fit_text(model, summaries, args.target), flush=True)
+    if args.plot is not None:
+        pictures.draw(args.plot, model, source, summaries)
 
 
-def _categories(source: Any, names: list[str] | None) -> dict[Any, Any] | None:
-    """The basis for --categorical. Columns without names go by their place among the features."""
-    headers = [file.header for file in source.files if file.header.names]
-    if not (names and headers):
+def _summary_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `summary`, checked before a fit that may be long."""
+    options = {}
+    for flag, name in _SUMMARY_FLAGS.items():
+        if (value := getattr(args, flag)) is not None:
+            require_owner(flag, args.model, _SUMMARISED)
+            options[name] = value
+    if "groups" in options:
+        options.setdefault("cov", "cluster")
+    if (options.get("cov") == "cluster") != ("groups" in options):
+        raise ValueError("--cov cluster and --groups go together. Give both or neither.")
+    if args.weights_are and args.weights is None:
+        raise ValueError("--weights-are needs a column of weights. Name it with --weights.")
+    if args.level is not None and not 0 < args.level < 1:
+        raise ValueError(f"--level cannot be {args.level:g}. Give a share, such as 0.95.")
+    return options
+
+
+def _settle_features(source: Any, names: list[str], groups: str | None) -> dict[Any, Any] | None:
+    """Take the clusters out of the default features, and return the basis for --categorical."""
+    header = next((file.header for file in source.files if file.header.names), None)
+    if header is None or (not names and groups is None):
         return None
-    header, basis = headers[0], {}
-    features = source.roles.select(header, Request()).features
+    request, basis = Request(extras=() if groups is None else (groups,)), {}
+    features = source.roles.select(header, request).features
+    source.roles = replace(source.roles, features=features)
     for name in map(header.find, names):
         if name not in features:
             raise ValueError(
                 f"--categorical names {name!r}, which is not a feature. Add it to --features, or "
                 "leave it out."
             )
+        # Columns without names go by their place among the features.
         basis[name if header.named else features.index(name)] = fastlin.Categorical()
-    return basis
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _coefficients(model: Any) -> dict[str, Any]:
-    terms = list(map(str, model.terms_))
-    if not hasattr(model, "coef_"):  # a quadratic rule has none, so its class means stand in
-        covariance = np.asarray(model.covariance_).tolist()
-        return {"terms": terms, "coef": model.means_.tolist(), "covariance": covariance}
-    coef = np.atleast_2d(model.coef_)
-    if getattr(model, "fit_intercept", True):
-        terms, coef = ["intercept", *terms], np.insert(coef, 0, model.intercept_, axis=1)
-    return {"terms": terms, "coef": (coef[0] if len(coef) == 1 else coef).tolist()}
-
-
-def _table(result: dict[str, Any], headings: list[str]) -> str:
-    """A row for each term and a column for each target or class, then the counts of rows."""
-    columns = [["mean of" if "covariance" in result else "term", *result["terms"]]] + [
-        [heading, *(f"{value:.10g}" for value in values)]
-        for heading, values in zip(headings, np.atleast_2d(result["coef"]), strict=True)
-    ]
-    widths = [max(map(len, column)) for column in columns]
-    lines = [
-        "  ".join([term.ljust(widths[0]), *map(str.rjust, values, widths[1:])])
-        for term, *values in zip(*columns, strict=True)
-    ]
-    return "\n".join(
-        [*lines, "", f"Rows: {result['n_obs']:,} used, {result['n_dropped']:,} dropped"]
-    )
+    return basis or None

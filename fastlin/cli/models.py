@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import fastlin
-from fastlin.cli.reading import column_list
+from fastlin.cli.reading import add_column_list, column_list
 
 SHARED = ("unseen", "n_jobs")  # every model takes these, also for prediction
 
@@ -93,6 +93,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_parameter_flags(group, PARAMETERS)
 
 
+def add_saved_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model_file", metavar="MODEL", help="a file from `fastlin fit --save`")
+    add_column_list(parser, "--features", "the model's columns in order, if they have no names")
+    add_parameter_flags(parser, SHARED)
+
+
 def add_parameter_flags(group: argparse._ActionsContainer, names: Iterable[str]) -> None:
     for name in names:
         (settings, meaning), owners = PARAMETERS[name], _owners(name)
@@ -108,12 +114,21 @@ def given_parameters(args: argparse.Namespace) -> dict[str, Any]:
 def make_model(args: argparse.Namespace) -> Any:
     given = given_parameters(args)
     for name in given:
-        if args.model not in _owners(name):
-            raise ValueError(
-                f"{_flag(name)} does not apply to --model {args.model}. "
-                f"Leave it out, or use --model {' or '.join(_owners(name))}."
-            )
+        require_owner(name, args.model, _owners(name))
     return getattr(fastlin, MODELS[args.model][0])(**given, verbose=sys.stderr.isatty())
+
+
+def load_model(args: argparse.Namespace, verbose: bool) -> Any:
+    parameters = {"n_jobs": None, "verbose": verbose, **given_parameters(args)}
+    return fastlin.load(args.model_file).set_params(**parameters)
+
+
+def require_owner(parameter: str, model: str, owners: Sequence[str]) -> None:
+    if model not in owners:
+        raise ValueError(
+            f"{_flag(parameter)} does not apply to --model {model}. "
+            f"Leave it out, or use --model {' or '.join(owners)}."
+        )
 
 
 def _owners(parameter: str) -> list[str]:

@@ -7,8 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import fastlin
-from fastlin.cli.models import SHARED, add_parameter_flags, given_parameters
+from fastlin.cli.models import add_saved_model_options, load_model
 from fastlin.cli.reading import add_column_list, add_reading_options, open_source, require_new
 
 if TYPE_CHECKING:
@@ -16,16 +15,14 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model_file", metavar="MODEL", help="a file from `fastlin fit --save`")
+    add_saved_model_options(parser)
     parser.add_argument(
         "--output",
         metavar="FILE",
         help="a .csv, .tsv or .parquet file (default: CSV on standard output)",
     )
     add_column_list(parser, "--keep", "columns to copy to the output, such as identifiers")
-    add_column_list(parser, "--features", "the model's columns in order, if they have no names")
     parser.add_argument("--proba", action="store_true", help="write each class's probability")
-    add_parameter_flags(parser, SHARED)
     add_reading_options(parser, missing="drop")
 
 
@@ -33,9 +30,8 @@ def run(args: argparse.Namespace) -> None:
     from fastlin.cli.results import predictions, with_kept  # --help need not wait for polars
     from fastlin.cli.writing import write_table
 
-    model = fastlin.load(args.model_file)
     shows_progress = sys.stderr.isatty() and bool(args.output or not sys.stdout.isatty())
-    model.set_params(**{"n_jobs": None, "verbose": shows_progress, **given_parameters(args)})
+    model = load_model(args, shows_progress)
     kept = list(dict.fromkeys(args.keep or ()))
     # Like a target, a kept column is not taken for a feature where columns go by position.
     source = open_source(args, target=kept or None, features=args.features)

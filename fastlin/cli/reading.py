@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,22 @@ def add_reading_options(parser: argparse.ArgumentParser, missing: str = "raise")
     text.add_argument("--encoding", default="utf-8", help="such as cp1252 (default: utf-8)")
 
 
+def add_target_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    default = "" if required else " (default: as in the fit)"
+    parser.add_argument(
+        "--target",
+        required=required,
+        action="append",
+        metavar="NAME",
+        help="the column to predict; repeat the flag for several" + default,
+    )
+    parser.add_argument("--weights", metavar="NAME", help="the column of row weights" + default)
+
+
+def one_or_list(targets: Sequence[str]) -> str | list[str]:
+    return targets[0] if len(targets) == 1 else list(targets)
+
+
 def open_source(args: argparse.Namespace, **columns: Any) -> Source:
     from fastlin.sources.scan import scan  # --help need not wait for polars
 
@@ -53,6 +70,8 @@ def require_new(flag: str, output: str | None, inputs: Sequence[str]) -> None:
     path = Path(output).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot write {output}. Give {flag} a file in a folder that exists.")
+    if not os.access(path.parent if path.is_file() or not path.exists() else path, os.W_OK):
+        raise ValueError(f"Cannot write {output}. Give {flag} a file in a writable folder.")
     if path.exists() and any(map(path.samefile, find_files(inputs))):
         raise ValueError(f"{output} is one of this command's inputs. Give {flag} another name.")
 

@@ -24,7 +24,8 @@ _HEADER = "fastlin.json"
 _FORMS = [*VALUE_FORMS, *RECORD_FORMS]
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Model, path: str | os.PathLike[str], columns: dict[str, Any] | None = None) -> None:
+    """`columns` names the "target" and "weights" of the fit, which an estimator does not keep."""
     name = next((name for name, kind in ESTIMATORS.items() if kind is type(model)), None)
     if name is None:
         raise TypeError(
@@ -32,6 +33,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
             "Pickle a subclass instead."
         )
     learned, codec = model._require_fit(), Codec(_FORMS)
+    if hasattr(cv := getattr(model, "cv", None), "split") or isinstance(cv, Iterator):
+        raise ValueError(
+            f"Cannot save the {type(cv).__name__} in cv: a model file holds no code. Call "
+            "set_params(cv=None) first, which keeps the fit; or pickle the model."
+        )
     parameters = {
         key: codec.encode(value, key) for key, value in model.get_params(deep=False).items()
     }
@@ -46,6 +52,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "estimator": name,
         "parameters": parameters,
         "terms": learned.solution and learned.solution.design.terms,
+        "columns": columns,
         "fit": codec.encode(learned, "the fit"),
     }
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -68,6 +75,12 @@ def load(path: str | os.PathLike[str]) -> Any:
             if is_ours or _HEADER in archive.namelist():
                 return _read(archive)
     raise _foreign(path)
+
+
+def saved_columns(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The `columns` of a file that `load` accepts."""
+    with zipfile.ZipFile(os.path.expanduser(path)) as archive:
+        return json.loads(archive.read(_HEADER)).get("columns") or {}
 
 
 def _begins_like_a_model(stream: IO[bytes]) -> bool:

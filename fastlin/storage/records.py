@@ -20,8 +20,8 @@ from fastlin.estimators.discriminant import (
 from fastlin.estimators.logistic import LogisticRegression
 from fastlin.estimators.perceptron import Perceptron
 from fastlin.estimators.regression import LinearRegression, Ridge
-from fastlin.features.basis import Function, Gaussian, Polynomial, Spline
 from fastlin.estimators.ridge_cv import RidgeCV
+from fastlin.features.basis import Function, Gaussian, Polynomial, Spline
 from fastlin.features.categories import Categorical
 from fastlin.features.design import Design, Input
 from fastlin.layout import Layout

@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent
 PARAMETERS = {
     "LinearRegression": {},
     "Ridge": {"alpha": 2.0},
+    "RidgeCV": {"alphas": (0.1, 2.0, 50.0), "cv": 3},
     "LinearDiscriminantAnalysis": {"shrinkage": 0.1, "n_components": 1},
     "QuadraticDiscriminantAnalysis": {"reg_param": 0.1},
     "LogisticRegression": {"C": np.inf},
@@ -28,7 +29,7 @@ def rows(name, seed=0, n=300):
     X["code"] = rng.choice([7, 2**60 + 1], n)
     y = X["plain"] - X["poly"] ** 2 / 4 + np.sin(X["curve"]) + (X["town"] == "Ayr")
     y = y.to_numpy() + rng.normal(size=n)
-    if name in ("LinearRegression", "Ridge"):
+    if name in ("LinearRegression", "Ridge", "RidgeCV"):
         return X, y
     return X, np.array(["low", "mid", "high"])[np.digitize(y, [1.5, 2.7])]
 

@@ -1,0 +1,60 @@
+"""Print a saved model's losses on files that hold the true values."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+import fastlin
+from fastlin.cli import pictures
+from fastlin.cli.models import add_saved_model_options, load_model
+from fastlin.cli.reading import (
+    add_reading_options,
+    add_target_options,
+    one_or_list,
+    open_source,
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_saved_model_options(parser)
+    add_target_options(parser, required=False)
+    parser.add_argument("--unweighted", action="store_true", help="ignore the fit's weights column")
+    pictures.add_output_options(parser)
+    add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from fastlin.cli.reports import as_json, losses_text  # --help need not wait for SciPy
+    from fastlin.storage.model_file import saved_columns
+
+    model, saved = load_model(args, verbose=sys.stderr.isatty()), saved_columns(args.model_file)
+    target = args.target or saved.get("target") or model._solution().design.targets
+    if not target:
+        raise ValueError(
+            f"{args.model_file} does not name its target, as it was not saved by `fastlin fit`. "
+            "Give the column of true values with --target."
+        )
+    target = target if isinstance(target, str) else one_or_list(target)
+    inherited = None if args.unweighted or args.weights else saved.get("weights")
+    weights = args.weights or inherited
+    source = open_source(args, target=target, features=args.features, weights=weights)
+    if inherited:
+        _require_weights(source, inherited)
+    pictures.require_drawable(args.plot, [args.model_file, *args.files])
+    losses = {"target": target, "weights": weights, **fastlin.evaluate(model, source)}
+    if hasattr(model, "classes_"):
+        losses["classes"] = model.classes_.tolist()
+    print(as_json(losses) if args.json else losses_text(losses), flush=True)
+    if args.plot is not None:
+        pictures.draw(args.plot, model, source)
+
+
+def _require_weights(source: Any, name: str) -> None:
+    for header in (file.header for file in source.files):
+        if header.names and header.named and name not in header.names:
+            raise ValueError(
+                f"The model was fitted with the weights {name!r}, which {header.origin} lacks. "
+                "Give --weights another column, or use --unweighted."
+            )
