@@ -148,5 +148,6 @@ class BinsPass(Pass[tuple[Sample, Bins]]):
 def require_targets(given: int, fitted: int) -> None:
     if given != fitted:
         raise ValueError(
-            f"y has {given} column(s), but the model predicts {fitted}. Give the targets of the fit."
+            f"y has {given} column(s), but the model predicts {fitted}. "
+            "Give the targets of the fit."
         )

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+_MOST_ENTRIES = 20  # a longer legend would crowd out the picture
+
 
 def labelled_axes(ax: Axes | None, x: str, y: str, height: float = 4.5) -> Axes:
     if ax is None:
@@ -22,6 +24,8 @@ def labelled_axes(ax: Axes | None, x: str, y: str, height: float = 4.5) -> Axes:
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Any, Any]]) -> None:
     """Above the Axes, where it hides no data. Entries are (artist, label)."""
+    if len(entries) > _MOST_ENTRIES:
+        return
     legend = ax.legend(
         [artist for artist, _ in entries],
         ["label"] * len(entries),  # matplotlib would skip one with a leading underscore

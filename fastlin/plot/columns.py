@@ -13,6 +13,7 @@ from fastlin.estimators.base import Model, as_source, no_rows, require_number
 from fastlin.features.categories import listing, look_up
 from fastlin.features.design import Input
 from fastlin.passes.bins import PointsPass
+from fastlin.sources.arrays import is_tabular
 from fastlin.sources.base import Source
 
 _FEWEST_FOR_TYPICAL = 2000
@@ -41,7 +42,11 @@ class Columns:
         held = {j: self._encoded(j, value) for j, value in held.items()}
 
         raw = replace(design, inputs=(*(Input((j,)) for j in self.numeric), *design.categoricals))
-        target = model._target if y is not None or isinstance(X, Source) else None
+        roles = getattr(X, "roles", None)  # a source from scan knows its target, if it has one
+        has_target = y is not None or (isinstance(X, Source) and (not roles or roles.targets))
+        name = roles.target if roles else getattr(y, "name", None) if is_tabular(y) else None
+        self.target_name = name if name and isinstance(name, str) else "target"
+        target = model._target if has_target else None
         sweep = model._sweep(as_source(X, y), raw, target)
         classes = tuple(np.ravel(getattr(model, "classes_", ())).tolist())
         sample = sweep.reduce(PointsPass(max(max_points, _FEWEST_FOR_TYPICAL), classes))

@@ -77,7 +77,7 @@ def _estimates(given: Any) -> tuple[list[str], np.ndarray, np.ndarray, list[Any]
         )
     slopes = np.atleast_2d(given.coef_)
     coef = np.column_stack([np.broadcast_to(getattr(given, "intercept_", 0), len(slopes)), slopes])
-    names = getattr(given, "classes_", learned.design.targets or range(len(coef)))
+    names: Any = getattr(given, "classes_", learned.design.targets or range(len(coef)))
     series = list(names) if len(coef) > 1 else []
     return ["intercept", *given.terms_], coef, np.full(coef.shape, np.nan), series, np.nan
 

@@ -61,7 +61,7 @@ def fit_curve(
     }
     if len(data.targets):
         require_targets(len(data.targets), model._solution().rule.n_outputs)
-    name = learned.design.targets[k] if learned.design.targets else "target"
+    name = learned.design.targets[k] if learned.design.targets else data.target_name
     held = ", other columns held fixed" * (data.design.n_columns > 1)
     ax, entries = labelled_axes(ax, data.design.name(j), name + held), []
     discrete = j in data.levels
@@ -162,7 +162,7 @@ def decision_regions(
         if count <= 10
         else colormaps["turbo"](np.linspace(0, 1, count))
     )
-    ax = labelled_axes(ax, *(data.design.name(pair[0]), data.design.name(pair[1])))
+    ax = labelled_axes(ax, data.design.name(pair[0]), data.design.name(pair[1]))
     ax.imshow(
         predicted.reshape(_STEPS, _STEPS),
         ListedColormap(0.75 + 0.25 * colours),
