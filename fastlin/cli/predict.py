@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    # Arrow reads this when it is imported. Its own allocator holds on to much freed memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from fastlin.cli.results import predictions, with_kept  # --help need not wait for polars
     from fastlin.cli.writing import write_table
 
