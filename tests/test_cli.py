@@ -140,6 +140,11 @@ def test_a_classifier_is_the_one_that_python_fits(run, labels, flags, parameters
         assert ["3", str(model.mistakes_[2])] in lines
 
 
+@pytest.mark.parametrize(("model", "cure"), [("ridge", "--model linear"), ("logistic", "--C inf")])
+def test_a_penalised_fit_names_the_flag_that_gives_errors(run, model, cure):
+    assert cure in run(labelled([0, 1])[2], f"--target y --model {model}")[1]
+
+
 def test_qda_shows_its_class_means_and_covariances(run):
     X, y, content = labelled(["p", "q"])
     result = json.loads(run(content, "--target y --model qda --json")[1])

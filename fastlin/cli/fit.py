@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
         model.set_params(verbose=verbose)
     n_summaries = len(args.target) if args.model in _SUMMARISED else 0
     summaries = [model.summary(source, target=k, **options) for k in range(n_summaries)]
+    for summary in summaries:
+        summary.notes = list(map(_in_flags, summary.notes))
     if args.json:
         heading = {"model": args.model, "target": columns["target"]}
         print(as_json(heading | fit_record(model, summaries)), flush=True)
@@ -73,6 +75,11 @@ def run(args: argparse.Namespace) -> None:
         print(fit_text(model, summaries, args.target), flush=True)
     if args.plot is not None:
         pictures.draw(args.plot, model, source, summaries)
+
+
+def _in_flags(note: str) -> str:
+    """A note's cure as the command line spells it."""
+    return note.replace("C=inf", "--C inf").replace("fit LinearRegression", "use --model linear")
 
 
 def _summary_options(args: argparse.Namespace) -> dict[str, Any]:
