@@ -71,13 +71,8 @@ class Summary:
         """For each class, the headings and then a row for each term."""
         letter, tail = "z" if self.df == math.inf else "t", (1 - self.level) / 2
         headings = ["coef", "std err", letter, f"P>|{letter}|", f"[{tail:.4g}", f"{1 - tail:.4g}]"]
-        columns = (
-            self.coef,
-            self.se,
-            self.statistic,
-            self.p_value,
-            *np.moveaxis(self.conf_int, -1, 0),
-        )
+        low, high = np.moveaxis(self.conf_int, -1, 0)
+        columns = self.coef, self.se, self.statistic, self.p_value, low, high
         formats = ".10g", ".6g", ".4g", ".3g", ".6g", ".6g"
         corners = [f"{label} vs {self.reference}" for label in self.classes] or ["term"]
         tables = np.stack([np.atleast_2d(column) for column in columns], axis=-1)
@@ -97,13 +92,8 @@ class Summary:
             ["Standard errors", errors],
         ]
         if self.weights:
-            facts.append(
-                [
-                    "Weights",
-                    "count as "
-                    + {"precision": "precisions", "frequency": "frequencies"}[self.weights],
-                ]
-            )
+            meaning = {"precision": "precisions", "frequency": "frequencies"}[self.weights]
+            facts.append(["Weights", f"count as {meaning}"])
         numbers = {
             "Rank": self.rank,
             "Residual df": self.df_resid,

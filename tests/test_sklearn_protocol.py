@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastlin.RankWarning")
 ESTIMATORS = [
     (fastlin.LinearRegression(), linear_model.LinearRegression(), {"fit_intercept": [False, True]}),
     (fastlin.Ridge(), linear_model.Ridge(), {"alpha": [1e3, 0.1, 30]}),
+    (fastlin.RidgeCV(), linear_model.RidgeCV(), {"cv": [None, 3]}),
     (
         fastlin.LinearDiscriminantAnalysis(),
         discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr"),

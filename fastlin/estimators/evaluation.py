@@ -36,34 +36,35 @@ def evaluate(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> 
         raise TypeError(f"evaluate takes a fitted fastlin estimator, not a {type(model).__name__}.")
     solution = model._solution()
     sweep = model._sweep(as_source(X, y, sample_weight), solution.design, model._target)
-    task: Pass[Losses]
     if isinstance(model, Classifier):
-        task = MistakesPass(
-            solution.rule,
-            tuple(model.classes_.tolist()),
-            isinstance(model, ProbabilisticClassifier),
-        )
+        logistic = isinstance(model, ProbabilisticClassifier)
+        sums = _sums(sweep, MistakesPass(solution.rule, tuple(model.classes_.tolist()), logistic))
+        losses = _class_losses(sums)
     else:
         assert isinstance(solution.rule, LinearMap)
-        task = ErrorsPass(solution.rule)
-    if (sums := sweep.reduce(task)) is None:
-        raise no_rows(sweep)
-    losses = (
-        _class_losses(sums) if isinstance(model, Classifier) else _regression_losses(model, sums)
-    )
+        sigma = _most_likely_sigma(model)
+        sums = _sums(sweep, ErrorsPass(solution.rule, sigma))
+        losses = _regression_losses(sums, sigma)
     return losses | {"n_obs": sums["n_obs"], "n_dropped": sweep.n_dropped}
 
 
-def _regression_losses(model: Regressor, sums: Losses) -> dict[str, Any]:
+def _sums(sweep: Sweep, task: Pass[Losses]) -> Losses:
+    if (sums := sweep.reduce(task)) is None:
+        raise no_rows(sweep)
+    return sums
+
+
+def _most_likely_sigma(model: Regressor) -> np.ndarray:
     learned = model._require_fit()
-    noises = [
-        GaussianNoise(fit, learned.settings["fit_intercept"]) for fit in model._fits(learned)[1]
-    ]
-    sigma = np.concatenate([noise.sigma(noise.n) for noise in noises])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        likelihood = gaussian_log_likelihood(
-            sigma, sums["squared_error"] / sigma / sigma, sums["n_obs"], sums["log_weight"]
-        )
+    fit_intercept = learned.settings["fit_intercept"]
+    noises = [GaussianNoise(fit, fit_intercept) for fit in model._fits(learned)[1]]
+    return np.concatenate([noise.sigma(noise.n) for noise in noises])
+
+
+def _regression_losses(sums: Losses, sigma: np.ndarray) -> dict[str, Any]:
+    likelihood = gaussian_log_likelihood(
+        sigma, sums["squares_over_variance"], sums["n_obs"], sums["log_weight"]
+    )
     means = {
         name: float(sums[name].mean() / sums["weight"])
         for name in ("squared_error", "absolute_error")
@@ -106,13 +107,10 @@ def cross_validate(
     sweep = model._first_sweep(source, repeated=sweeps_twice(source, isinstance(model, Classifier)))
     if sweep is None:
         raise no_rows(sweep)
-    split = split_rows(
-        sweep,
-        MomentsPass(model.solver) if isinstance(model, LeastSquares) else model._pass(),
-        cv,
-        X,
-        y,
+    task: Pass[Any] = (
+        MomentsPass(model.solver) if isinstance(model, LeastSquares) else model._pass()
     )
+    split = split_rows(sweep, task, cv, X, y)
     whole = Learned(
         sweep.encoding.design, settings, split.whole.n_rows, 0, sweep.target, split.whole
     )
@@ -130,18 +128,11 @@ def _regression_folds(
 ) -> list[dict[str, Any]]:
     design, folds = in_terms(whole.design, whole.state)[0], []
     for train, test in zip(split.train, split.test, strict=True):
-        fits, moments = (
-            model._fits(replace(whole, design=design, state=train))[1],
-            in_terms(design, test)[1],
-        )
+        fits = model._fits(replace(whole, design=design, state=train))[1]
+        moments = in_terms(design, test)[1]
         held_out = [moments] if len(fits) == 1 else map(moments.for_target, range(len(fits)))
-        squared, r2 = np.mean(
-            [
-                np.mean(HeldOut(own).errors(fit), axis=1)
-                for own, fit in zip(held_out, fits, strict=True)
-            ],
-            axis=0,
-        )
+        errors = [HeldOut(own).errors(fit) for own, fit in zip(held_out, fits, strict=True)]
+        squared, r2 = np.mean(errors, axis=(0, 2))
         trained = np.mean([fit.rss for fit in fits]) / train.weight * train.scale[0]
         folds.append({"squared_error": squared, "r2": r2, "train_squared_error": trained})
     return folds
@@ -156,10 +147,8 @@ def _class_folds(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RankWarning)  # a fold may just lack a level
         for k, train in enumerate(split.train):
-            rule = model._solve(
-                replace(whole, design=design, state=replace(train, classes=classes))
-            ).rule
-            passes[k] = MistakesPass(rule, classes, True)
+            learned = replace(whole, design=design, state=replace(train, classes=classes))
+            passes[k] = MistakesPass(model._solve(learned).rule, classes, logistic=True)
     sweep.encoding = replace(sweep.encoding, design=design, unseen="reference")
     sums = sweep.reduce(FoldsPass(model._pass(), split.folds, passes))
     assert sums is not None

@@ -12,7 +12,7 @@ import numpy as np
 from fastlin.block import Pass, State
 from fastlin.estimators.base import no_rows, require_number
 from fastlin.models.validation import complements
-from fastlin.passes.folds import ContiguousFolds, CountPass, Folds, FoldsPass, ListedFolds
+from fastlin.passes.folds import ContiguousFolds, CountPass, Counts, Folds, FoldsPass, ListedFolds
 from fastlin.sources.base import Source
 from fastlin.sweep import Sweep
 
@@ -38,10 +38,8 @@ def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Spli
     keys: list[Hashable]
     if isinstance(cv, numbers.Number):
         require_number("cv", cv, 2, MAX_FOLDS, whole=True)
-        counted = sweeps_twice(sweep.source, sweep.encoding.target == "labels")
-        counts = sweep.reduce(CountPass(task)) if counted else sweep.source.count_rows()
         keys = list(range(n_folds := int(cv)))  # type: ignore[call-overload]
-        folds = ContiguousFolds(n_folds, counts or 0)
+        folds = ContiguousFolds(n_folds, _counts(sweep, task))
     else:
         listed = _listed(cv, X, y, sweep.source.count_rows() or 0)
         folds, keys, n_folds = ListedFolds(listed), list(listed), len(listed) // 2
@@ -59,6 +57,16 @@ def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Spli
     return Split(folds, train, test, task.merge(test[0], train[0]))
 
 
+def _counts(sweep: Sweep, task: Pass[Any]) -> Counts | int:
+    labelled = sweep.encoding.target == "labels"
+    if not sweeps_twice(sweep.source, labelled):
+        return sweep.source.count_rows() or 0
+    counts = sweep.reduce(CountPass(task)) or {}
+    if labelled or sweep.n_dropped:
+        return counts
+    return sum(own[None] for own in counts.values())  # a total holds for any chunks
+
+
 def _listed(cv: Any, X: Any, y: Any, n_rows: int) -> dict[Hashable, np.ndarray]:
     if isinstance(X, Source):
         raise ValueError(
@@ -71,7 +79,13 @@ def _listed(cv: Any, X: Any, y: Any, n_rows: int) -> dict[Hashable, np.ndarray]:
     positions = np.arange(n_rows)
     listed: dict[Hashable, np.ndarray] = {"all": positions}
     for k, (train, test) in enumerate(cv.split(X, y) if hasattr(cv, "split") else cv):
-        listed[k], listed["train", k] = positions[test], positions[train]
+        try:
+            listed[k], listed["train", k] = positions[test], positions[train]
+        except IndexError as error:
+            raise ValueError(
+                f"Split {k} of cv does not index the {n_rows:,} rows: {error}. Give it positions "
+                "in X."
+            ) from None
     if len(listed) == 1:
         raise ValueError(
             "cv gave no splits. A generator of them can be used only once: pass a list."

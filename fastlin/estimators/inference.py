@@ -54,7 +54,7 @@ class Inference(Model):
             sweep = self._sweep(
                 as_source(X, y, sample_weight), self._solution().design, self._target
             )
-            clusters = _clusters(sweep, groups)
+            clusters = _clusters(sweep, X, groups)
             rows, residuals, weight = self._residuals(sweep, position)
             return sandwich(
                 rows, bread, residuals, cov, clusters, frequencies, (self.n_obs_, weight)
@@ -88,9 +88,7 @@ class Inference(Model):
         self, X: Any, rule: Interval, finish: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[Any, Any]:
         both, half = self._map(X, rule, finish), rule.n_outputs // 2
-        flat = (
-            half == 1 and np.ndim(self._solution().attributes["coef_"]) == 1
-        ) or self._target == "labels"
+        flat = self._target == "labels" or np.ndim(self._solution().attributes["coef_"]) == 1
         return (both[:, 0], both[:, 1]) if flat else (both[:, :half], both[:, half:])
 
 
@@ -98,11 +96,17 @@ def require_level(level: float) -> None:
     require_number("level", level, 1e-9, 1 - 1e-15)
 
 
-def _clusters(sweep: Sweep, groups: Any) -> str | Part | None:
+def _clusters(sweep: Sweep, X: Any, groups: Any) -> str | Part | None:
     if isinstance(groups, str):
         sweep.request = replace(sweep.request, extras=(groups,))
     if groups is None or isinstance(groups, str):
         return groups
+    reordered = hasattr(X, "iloc") and hasattr(groups, "iloc") and not X.index.equals(groups.index)
+    if reordered and X.index.symmetric_difference(groups.index).empty:
+        raise ValueError(
+            "X and groups have the same index labels in different orders. Align them with "
+            "groups.loc[X.index], or pass groups.to_numpy() to pair rows by position."
+        )
     values, n_rows = column_or_matrix(groups, "groups", labels=True), sweep.source.count_rows()
     if getattr(values, "ndim", 1) != 1 or n_rows not in (None, len(values)):
         raise ValueError(

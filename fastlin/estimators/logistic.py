@@ -161,11 +161,8 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         fitted = LinearMap(design.layout, coef, offset, fit.centre).linked(links.PROBABILITY)
         weight = fit.class_weights.sum()
         rows = sweep.settled(design, self._weighted_classes(), skip_other_classes=True)
-        return (
-            rows,
-            Residuals(fitted, 0, fit.factors, 1.0, 4.0 ** -(math.frexp(weight)[1] // 2)),
-            weight,
-        )
+        weight_unit = 4.0 ** -(math.frexp(weight)[1] // 2)  # so that its root is exact
+        return rows, Residuals(fitted, factors=fit.factors, weight_unit=weight_unit), weight
 
     def predict_interval(self, X: Any, level: float = 0.95, kind: str = "mean") -> tuple[Any, Any]:
         """The ends of a confidence interval for the second class's probability in each row."""

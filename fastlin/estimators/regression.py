@@ -78,24 +78,25 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
         learned = self._require_fit()
         (design, moments), alphas = in_terms(learned.design, learned.state), _penalties(learned)
         alpha = float(alphas[min(target, len(alphas) - 1)])
-        return (
-            design,
-            fit_least_squares(moments.for_target(target), learned.settings["fit_intercept"], alpha),
-            alpha,
-        )
+        fit_intercept = learned.settings["fit_intercept"]
+        return design, fit_least_squares(moments.for_target(target), fit_intercept, alpha), alpha
 
     def _table(self, target: int, wishes: Wishes) -> Summary:
         design, fit, alpha = self._fit_for(target)
-        return linear_summary(
-            fit, design, self._require_fit().settings["fit_intercept"], alpha, wishes
-        )
+        fit_intercept = self._require_fit().settings["fit_intercept"]
+        return linear_summary(fit, design, fit_intercept, alpha, wishes)
 
     def _residuals(self, sweep: Sweep, target: int) -> tuple[Sweep, Residuals, float]:
         rule, moments = self._solution().rule, self._require_fit().state
         assert isinstance(rule, LinearMap)
-        fitted = rule.for_target(target)
-        units = moments.scale[1 + moments.n_features + target], moments.scale[0]
-        return sweep, Residuals(fitted, target, None, *units), moments.weight / moments.scale[0]
+        residuals = Residuals(
+            rule.for_target(target),
+            target,
+            moments.n_targets,
+            unit=moments.scale[1 + moments.n_features + target],
+            weight_unit=moments.scale[0],
+        )
+        return sweep, residuals, moments.weight / moments.scale[0]
 
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "prediction", *, weights: str = "precision"
@@ -119,11 +120,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
             )
         leverage = inverse_cross_products(fit, design.layout, noise.centred).leverage()
         multiples = critical_value(level, noise.df) * noise.sigma(noise.df)
-        return self._bounds(
-            X,
-            Interval(self._solution().rule, leverage, float(kind == "prediction"), multiples),
-            np.asarray,
-        )
+        rule = Interval(self._solution().rule, leverage, float(kind == "prediction"), multiples)
+        return self._bounds(X, rule, np.asarray)
 
     def _solve(self, learned: Learned) -> Solution:
         return self._present(learned, *self._fits(learned))

@@ -19,7 +19,7 @@ from fastlin.estimators.base import (
 from fastlin.estimators.folds import split_rows, sweeps_twice
 from fastlin.estimators.regression import Regressor, in_terms
 from fastlin.models.least_squares import fit_least_squares
-from fastlin.models.validation import HeldOut, leave_one_out_errors
+from fastlin.models.validation import HeldOut, error_unit, leave_one_out_errors
 from fastlin.moments import Moments
 from fastlin.passes.losses import explained_share
 from fastlin.passes.moments import MomentsPass
@@ -83,6 +83,9 @@ class RidgeCV(Regressor):
         if not (flag("alpha_per_target", self.alpha_per_target) and moments.n_targets > 1):
             scores = scores.mean(axis=1)
         settings["alpha"] = alphas[scores.argmax(axis=0)]
+        if self.scoring == "neg_mean_squared_error" or (self.scoring is None and self.cv is None):
+            with np.errstate(over="ignore", under="ignore"):
+                scores = scores / error_unit(moments) / error_unit(moments)
         learned = Learned(
             sweep.encoding.design, settings, moments.n_rows, sweep.n_dropped, sweep.target, moments
         )
@@ -105,28 +108,30 @@ class RidgeCV(Regressor):
         errors = leave_one_out_errors(
             sweep.settled(design), moments, design.layout, self.fit_intercept, alphas
         )
-        if self.scoring != "r2":
-            return state, -errors
+        # scikit-learn divides by the number of rows by default, but its scorers by their weight.
+        if self.scoring is None:
+            return state, -errors / moments.n_rows
+        if self.scoring == "neg_mean_squared_error":
+            return state, -errors / moments.weight * moments.scale[0]
         m = 1 + moments.n_features
-        total = moments.centred()[1].rounded[m:, -1] / moments.scale[0] / moments.scale[m:] ** 2
-        return state, explained_share(errors * moments.n_rows, total)
+        gain = error_unit(moments) / moments.scale[m:]
+        total = moments.centred()[1].rounded[m:, -1] / moments.scale[0] * gain * gain
+        return state, explained_share(errors, total)
 
     def _k_fold(
         self, sweep: Sweep, alphas: np.ndarray, X: Any, y: Any
     ) -> tuple[Moments, np.ndarray]:
         split = split_rows(sweep, MomentsPass(), self.cv, X, y)
         design = in_terms(sweep.encoding.design, split.whole)[0]
-        scores = []
+        by_r2, unit, scores = self.scoring != "neg_mean_squared_error", error_unit(split.whole), []
+        if by_r2 and min(test.n_rows for test in split.test) < 2:
+            raise ValueError(
+                "A fold has only one row, which has no R². Use fewer folds, cv=None or "
+                "scoring='neg_mean_squared_error'."
+            )
         for train, test in zip(split.train, split.test, strict=True):
             train, held_out = in_terms(design, train)[1], HeldOut(in_terms(design, test)[1])
-            errors = [
-                held_out.errors(fit_least_squares(train, self.fit_intercept, alpha))
-                for alpha in alphas
-            ]
-            scores.append(
-                [
-                    -squared if self.scoring == "neg_mean_squared_error" else r2
-                    for squared, r2 in errors
-                ]
-            )
+            fits = (fit_least_squares(train, self.fit_intercept, alpha) for alpha in alphas)
+            squared, r2 = np.stack([held_out.errors(fit, unit) for fit in fits], axis=1)
+            scores.append(r2 if by_r2 else -squared)
         return split.whole, np.mean(scores, axis=0)

@@ -56,10 +56,8 @@ def inverse_cross_products(fit: LeastSquaresFit, layout: Layout, centred: bool) 
     scale, m, centre = fit.moments.scale, 1 + layout.n_terms, fit.centre()
     whitener, gap = fit.factor.whitener(), (fit.mean[1:m] - centre * scale[1:m]).rounded
     root = np.zeros((len(whitener) + centred, m))
-    root[: len(whitener), 0], root[: len(whitener), 1:] = (
-        -(whitener * gap).sum(axis=1),
-        whitener * scale[1:m],
-    )
+    root[: len(whitener), 0] = -(whitener * gap).sum(axis=1)
+    root[: len(whitener), 1:] = whitener * scale[1:m]
     if centred:  # the mean of y is independent of the slopes
         root[-1, 0] = fit.moments.weight**-0.5
     return Spread(layout, centre, root[:, None] * scale[0] ** 0.5)
@@ -102,17 +100,16 @@ def sandwich(
             )
             _require_same_rows(sums, residuals, fitted_to)
             assert sums is not None
+            if not isinstance(groups, str) and len(groups) > sums.n_read:
+                raise ValueError("groups is longer than the data. Give it one value for each row.")
             if (n_clusters := len(sums.clusters)) < 2:
                 raise ValueError(
                     "groups holds only one cluster. Give at least two, or use cov='HC1'."
                 )
             on_panel = root_for_panel(bread.layout, root, bread.centre).reshape(n_parameters, -1)
             whitened = sums.sums.reshape(n_clusters, -1) @ on_panel.T
-            middle = (
-                whitened.T
-                @ whitened
-                * (n_clusters / (n_clusters - 1) * _ratio(n - 1, n - n_parameters))
-            )
+            correction = n_clusters / (n_clusters - 1) * _ratio(n - 1, n - n_parameters)
+            middle = whitened.T @ whitened * correction
         else:
             if ROBUST[kind] and n_scores > 1:
                 raise ValueError(
@@ -124,13 +121,15 @@ def sandwich(
             assert scores is not None
             middle = _whitened_scatter(scores.moments, bread, root)
             middle *= _ratio(n, n - n_parameters) if kind == "HC1" else 1
-        values, axes = np.linalg.eigh(np.nan_to_num(middle))
-        mixing = (
-            axes.T
-            * np.sqrt(np.maximum(values, 0))[:, None]
-            * (1 if np.isfinite(middle).all() else np.nan)
-        )
-        return Sandwich(bread.times(mixing / unit**0.5 / residuals.unit), n_clusters)
+        return Sandwich(bread.times(_square_root(middle) / unit**0.5 / residuals.unit), n_clusters)
+
+
+def _square_root(matrix: np.ndarray) -> np.ndarray:
+    """R with R'R the given matrix, which may be singular."""
+    if not np.isfinite(matrix).all():
+        return np.full_like(matrix, np.nan)
+    values, axes = np.linalg.eigh(matrix)
+    return axes.T * np.sqrt(np.maximum(values, 0))[:, None]
 
 
 def _ratio(a: float, b: float) -> float:

@@ -23,6 +23,7 @@ _PENALISED = (
     "A penalty biases the coefficients toward 0, so they have no standard errors or p-values. "
     "For those, fit {}."
 )
+_SATURATED = "No rows are left over to estimate the noise, so there are no p-values."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,26 @@ class Wishes:
     frequencies: bool
     level: float
     n_dropped: int
+
+
+@dataclass(frozen=True)
+class _Coefficients:
+    """These start with an intercept, whether or not the model has one."""
+
+    values: np.ndarray  # (scores, 1 + terms)
+    root: np.ndarray  # of their covariance, as in `Spread`
+    open_terms: np.ndarray  # the positions that the data do not determine
+    fit_intercept: bool
+    n_clusters: int | None
+
+
+@dataclass(frozen=True)
+class _Likelihood:
+    log: float
+    n: float
+    weighted: bool
+    rank: int
+    n_parameters: float  # with a penalty, fewer than the rank
 
 
 class GaussianNoise:
@@ -48,9 +69,8 @@ class GaussianNoise:
         self.n = self.weight if frequencies else moments.n_rows
         self.log_weight = 0.0 if frequencies else moments.log_weight
         # The roots of the residual sums, which stay in range when the sums do not.
-        self.residual_norm = (
-            np.sqrt(fit.scaled_rss / moments.scale[0]) / moments.scale[1 + moments.n_features :]
-        )
+        target_scale = moments.scale[1 + moments.n_features :]
+        self.residual_norm = np.sqrt(fit.scaled_rss / moments.scale[0]) / target_scale
         self.df = self.n - self.rank
 
     def sigma(self, df: float) -> np.ndarray:
@@ -60,9 +80,11 @@ class GaussianNoise:
 def gaussian_log_likelihood(
     sigma: Any, squares_over_variance: Any, n: float, log_weight: float
 ) -> Any:
-    with np.errstate(divide="ignore"):
-        return (log_weight - squares_over_variance - n * math.log(2 * math.pi)) / 2 - n * np.log(
-            sigma
+    with np.errstate(divide="ignore", invalid="ignore"):
+        constant = (log_weight - n * math.log(2 * math.pi)) / 2 - n * np.log(sigma)
+        # Without noise, any miss is impossible.
+        return np.where(
+            np.isinf(squares_over_variance), -np.inf, constant - squares_over_variance / 2
         )
 
 
@@ -71,65 +93,60 @@ def linear_summary(
 ) -> Summary:
     """For a fit to one target."""
     noise, m = GaussianNoise(fit, fit_intercept, wishes.frequencies), 1 + design.layout.n_terms
-    n, scale, bread = (
-        noise.n,
-        fit.moments.scale,
-        inverse_cross_products(fit, design.layout, noise.centred),
-    )
+    n, moments = noise.n, fit.moments
+    bread = inverse_cross_products(fit, design.layout, noise.centred)
     n_parameters: float = noise.rank
     if alpha:  # the effective number: the trace of the hat matrix
         n_parameters -= alpha * float((lengths(bread.root[:, 0, 1:]) ** 2).sum())
     df = n - n_parameters
     sigma, sigma_ml = float(noise.sigma(df)[0]), float(noise.sigma(n)[0])
-    found = wishes.robust(bread) if wishes.robust and not alpha else None
-    root = (found.spread if found else bread.times(np.nan if alpha else sigma)).at_zero()
+    robust = wishes.robust(bread) if wishes.robust and not alpha else None
+    root = (robust.spread if robust else bread.times(np.nan if alpha else sigma)).at_zero()
     if fit.anchor is not None:
         root[:, 0, 1 + fit.anchor] = root[:, 0, 0] / fit.centre()[fit.anchor]
 
-    coef = np.append(fit.values_at(fit.centre())[0], fit.coef)
-    loglik = float(gaussian_log_likelihood(sigma_ml, n, n, noise.log_weight))
-    open_terms = _open_terms(fit) if fit_intercept else 1 + fit.undetermined
-    summary = _summary(
-        "Ridge regression" if alpha else "Least squares",
-        design,
-        coef[None],
-        root,
-        open_terms,
-        fit_intercept,
-        wishes,
-        found,
-        n,
-        noise.weight != fit.moments.n_rows or fit.moments.log_weight != 0,
-        noise.rank,
-        n_parameters,
-        loglik,
+    coefficients = _Coefficients(
+        values=np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
+        root=root,
+        open_terms=_open_terms(fit) if fit_intercept else 1 + fit.undetermined,
+        fit_intercept=fit_intercept,
+        n_clusters=robust.n_clusters if robust else None,
     )
-    total = (fit.moments.centred() if noise.centred else fit.moments.uncentred())[1].rounded[m, -1]
+    likelihood = _Likelihood(
+        log=float(gaussian_log_likelihood(sigma_ml, n, n, noise.log_weight)),
+        n=n,
+        weighted=noise.weight != moments.n_rows or moments.log_weight != 0,
+        rank=noise.rank,
+        n_parameters=n_parameters,
+    )
+    title = "Ridge regression" if alpha else "Least squares"
+    summary = _summary(title, design, coefficients, likelihood, wishes)
+
+    total = (moments.centred() if noise.centred else moments.uncentred())[1].rounded[m, -1]
     unexplained = fit.scaled_rss[0] / total if total > 0 else math.nan
-    summary.df = found.n_clusters - 1 if found and found.n_clusters else df
+    summary.df = summary.n_clusters - 1 if summary.n_clusters else df
     summary.sigma, summary.sigma2, summary.sigma2_ml = sigma, sigma * sigma, sigma_ml * sigma_ml
     summary.r2 = 1 - unexplained
     summary.r2_adjusted = 1 - unexplained * (n - noise.centred) / df if df > 0 else math.nan
-    singular = singular_values(
-        fit.factor.root()[:, fit.factor.kept] / np.sqrt(fit.factor.squares[fit.factor.kept])
-    )
-    summary.condition_number = float(singular[0] / singular[-1]) if len(singular) else 1.0
+    summary.condition_number = _condition_number(fit)
     if alpha:
         summary.notes.append(_PENALISED.format("LinearRegression"))
     elif df <= 0:
-        summary.notes.append(
-            "No rows are left over to estimate the noise, so there are no p-values."
-        )
+        summary.notes.append(_SATURATED)
     elif n_slopes := fit.factor.rank:
         with np.errstate(divide="ignore", invalid="ignore"):
-            f = (1 - unexplained) / np.float64(unexplained) * df / n_slopes
-        if found:
-            f = _wald(fit, found.spread.root[:, 0, 1:] / scale[1:m] * scale[m]) / n_slopes
-        summary.f_statistic, summary.f_p_value = (
-            float(f),
-            float(special.fdtrc(n_slopes, summary.df, f)),
-        )
+            wald = float((1 - unexplained) / np.float64(unexplained) * df)
+        if robust:
+            wald = _wald(fit, robust.spread.root[:, 0, 1:] / moments.scale[1:m] * moments.scale[m])
+        summary.f_statistic = wald / n_slopes
+        summary.f_p_value = float(special.fdtrc(n_slopes, summary.df, summary.f_statistic))
     return summary
+
+
+def _condition_number(fit: LeastSquaresFit) -> float:
+    kept = fit.factor.kept
+    singular = singular_values(fit.factor.root()[:, kept] / np.sqrt(fit.factor.squares[kept]))
+    return float(singular[0] / singular[-1]) if len(singular) else 1.0
 
 
 def _wald(fit: LeastSquaresFit, scaled_root: np.ndarray) -> float:
@@ -151,10 +168,8 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
         return fit.undetermined
     combination, mean = fit.factor.dependencies(), fit.mean.rounded[1 : 1 + fit.coef.shape[1]]
     left_over = np.abs(mean[fit.factor.dropped] - combination @ mean)
-    noise = 1e-9 * (
-        np.abs(combination)
-        @ (np.abs(mean) + np.sqrt(np.abs(fit.factor.squares) / fit.moments.weight))
-    )
+    size = np.abs(mean) + np.sqrt(np.abs(fit.factor.squares) / fit.moments.weight)
+    noise = 1e-9 * (np.abs(combination) @ size)
     with_intercept = (combination.any(axis=1) & (left_over > noise)).any()
     return np.append(1 + fit.undetermined, [0] * int(with_intercept)).astype(int)
 
@@ -162,11 +177,8 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
 def logistic_spread(fit: LogisticFit, design: Design) -> Spread | None:
     if fit.covariance_root is None:
         return None
-    return Spread(
-        design.layout,
-        fit.centre,
-        fit.covariance_root.reshape(-1, len(fit.coef), 1 + len(fit.centre)),
-    )
+    root = fit.covariance_root.reshape(-1, len(fit.coef), 1 + len(fit.centre))
+    return Spread(design.layout, fit.centre, root)
 
 
 def why_no_logistic_errors(fit: LogisticFit, design: Design, C: float) -> str:
@@ -197,32 +209,27 @@ def logistic_summary(
     """Coefficients are relative to the first of the classes, which all have weight."""
     weights, bread = fit.class_weights, logistic_spread(fit, design)
     coef = np.column_stack([fit.offset - (fit.coef * fit.centre).sum(axis=1), fit.coef])
-    found = wishes.robust(bread) if wishes.robust and bread else None
-    root = (
-        (found.spread if found else bread).at_zero() if bread else np.full((1, *coef.shape), np.nan)
-    )
+    robust = wishes.robust(bread) if wishes.robust and bread else None
+    spread = robust.spread if robust else bread
     rank = len(bread.root) if bread else coef.size - len(coef) * (not fit_intercept)
-    n = weights.sum() if wishes.frequencies else n_rows
-    summary = _summary(
-        "Logistic regression",
-        design,
-        coef,
-        root,
-        1 + fit.undetermined,
-        fit_intercept,
-        wishes,
-        found,
-        n,
-        weights.sum() != n_rows,
-        rank,
-        rank if math.inf == C else math.nan,
-        fit.log_likelihood,
+    coefficients = _Coefficients(
+        values=coef,
+        root=spread.at_zero() if spread else np.full((1, *coef.shape), np.nan),
+        open_terms=1 + fit.undetermined,
+        fit_intercept=fit_intercept,
+        n_clusters=robust.n_clusters if robust else None,
     )
+    likelihood = _Likelihood(
+        log=fit.log_likelihood,
+        n=weights.sum() if wishes.frequencies else n_rows,
+        weighted=weights.sum() != n_rows,
+        rank=rank,
+        n_parameters=rank if math.inf == C else math.nan,
+    )
+    summary = _summary("Logistic regression", design, coefficients, likelihood, wishes)
     shares = weights / weights.sum() if fit_intercept else 1 / len(weights)
-    summary.deviance, summary.null_deviance = (
-        -2 * fit.log_likelihood,
-        -2 * float((weights * np.log(shares)).sum()),
-    )
+    summary.deviance = -2 * fit.log_likelihood
+    summary.null_deviance = -2 * float((weights * np.log(shares)).sum())
     summary.condition_number, summary.reference = fit.condition, classes[0]
     summary.classes = classes[1:]
     if not bread:
@@ -231,30 +238,22 @@ def logistic_summary(
 
 
 def _summary(
-    title: str,
-    design: Design,
-    coef: np.ndarray,
-    root: np.ndarray,
-    open_terms: np.ndarray,
-    fit_intercept: bool,
-    wishes: Wishes,
-    found: Sandwich | None,
-    n: float,
-    weighted: bool,
-    rank: int,
-    n_parameters: float,
-    loglik: float,
+    title: str, design: Design, coefficients: _Coefficients, likelihood: _Likelihood, wishes: Wishes
 ) -> Summary:
-    """`coef`, (scores, 1 + terms), and its covariance's root always start with an intercept."""
+    """What linear and logistic summaries have in common."""
+    coef, open_terms = coefficients.values, coefficients.open_terms
     terms, notes = ["intercept", *design.terms], []
-    root = np.concatenate([root, np.zeros((1, *coef.shape))])
+    # A row of zeros gives the NaNs a place even if the rank is 0.
+    root = np.concatenate([coefficients.root, np.zeros((1, *coef.shape))])
     root[:, :, open_terms] = np.nan
     if len(open_terms):
         notes.append(
             f"The data do not determine {listing([terms[j] for j in np.sort(open_terms)], 20)}, "
             "which are constant or collinear, so they have no standard errors or p-values."
         )
-    shown, single = slice(0 if fit_intercept else 1, None), 0 if len(coef) == 1 else slice(None)
+    shown = slice(0 if coefficients.fit_intercept else 1, None)
+    single = 0 if len(coef) == 1 else slice(None)
+    weights = "frequency" if wishes.frequencies else "precision"
     flat = root[:, :, shown].reshape(len(root), -1)
     with serial_blas(len(flat)), np.errstate(over="ignore", under="ignore", invalid="ignore"):
         cov = flat.T @ flat
@@ -267,15 +266,15 @@ def _summary(
         cov_type=wishes.cov_type if np.isfinite(flat).any(axis=1)[:-1].any() else "none",
         df=math.inf,
         level=wishes.level,
-        weights=("frequency" if wishes.frequencies else "precision") if weighted else None,
-        n_obs=n,
+        weights=weights if likelihood.weighted else None,
+        n_obs=likelihood.n,
         n_dropped=wishes.n_dropped,
-        rank=rank,
-        df_resid=n - n_parameters,
+        rank=likelihood.rank,
+        df_resid=likelihood.n - likelihood.n_parameters,
         condition_number=math.nan,
-        loglik=loglik,
-        aic=2 * n_parameters - 2 * loglik,
-        bic=n_parameters * math.log(n) - 2 * loglik,
+        loglik=likelihood.log,
+        aic=2 * likelihood.n_parameters - 2 * likelihood.log,
+        bic=likelihood.n_parameters * math.log(likelihood.n) - 2 * likelihood.log,
         notes=notes,
-        n_clusters=found.n_clusters if found else None,
+        n_clusters=coefficients.n_clusters,
     )

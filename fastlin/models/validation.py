@@ -33,14 +33,11 @@ class HeldOut:
     def __init__(self, moments: Moments) -> None:
         self.moments, m = moments, 1 + moments.n_features
         self._mean, gram = moments.centred()
-        self._s_xx, self._s_xy, self._s_yy = (
-            gram[1:m, 1:m].mirrored(),
-            gram[m:, 1:m].copy(),
-            gram[m:, m].copy(),
-        )
+        self._s_xx = gram[1:m, 1:m].mirrored()
+        self._s_xy, self._s_yy = gram[m:, 1:m].copy(), gram[m:, m].copy()
 
-    def errors(self, fit: LeastSquaresFit) -> tuple[np.ndarray, np.ndarray]:
-        """The mean squared error and R^2 of each target."""
+    def errors(self, fit: LeastSquaresFit, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of (unit * error)^2 and the R^2 of each target. One row has no R^2."""
         moments, m = self.moments, 1 + self.moments.n_features
         to_own = moments.scale / fit.moments.scale
         beta = fit.scaled_coef.scaled(to_own[m:, None] / to_own[1:m])
@@ -48,30 +45,33 @@ class HeldOut:
         bias = gap[m:].minus_dots(beta, gap[1:m]).rounded
         spread = self._s_yy.minus_dots(beta, self._s_xy.scaled(2.0) - beta @ self._s_xx.T).rounded
         rss = np.maximum(spread, 0) + moments.weight * bias**2
-        return rss / moments.weight / moments.scale[m:] / moments.scale[m:], explained_share(
-            rss, self._s_yy.rounded
-        )
+        gain, r2 = unit / moments.scale[m:], explained_share(rss, self._s_yy.rounded)
+        return rss / moments.weight * gain * gain, r2 if moments.n_rows > 1 else r2 * np.nan
+
+
+def error_unit(moments: Moments) -> float:
+    """A factor for the errors of all targets that keeps their squares in range."""
+    return float(moments.scale[1 + moments.n_features :].min())
 
 
 def leave_one_out_errors(
     rows: Rows, moments: Moments, layout: Layout, fit_intercept: bool, alphas: np.ndarray
 ) -> np.ndarray:
-    """The mean over rows of w (y - prediction without that row)^2, as (alphas, targets).
+    """The sum over rows of w (y - prediction without that row)^2, as (alphas, targets).
 
+    Errors are multiplied by `error_unit`.
     Leaving a row out divides its residual by 1 - leverage. With A'A = (X'WX + alpha_0 I)^-1,
     the singular vectors of A make the inverses for all larger penalties diagonal too.
     """
     order = np.argsort(alphas)
     fits = [fit_least_squares(moments, fit_intercept, alpha) for alpha in alphas[order]]
-    centre, root = (
-        fits[0].centre(),
-        inverse_cross_products(fits[0], layout, fit_intercept).root[:, 0],
-    )
+    centre = fits[0].centre()
+    root = inverse_cross_products(fits[0], layout, fit_intercept).root[:, 0]
     with serial_blas(len(root)):
         turn, singular, _ = np.linalg.svd(root[:, 1:])
         axes, singular = turn.T @ root, np.append(singular, np.zeros(len(root) - len(singular)))
     gains = 1 / (1 + (alphas[order, None] - alphas.min()) * singular**2)
     coef = np.array([np.column_stack([fit.values_at(centre)[1], fit.coef]) for fit in fits])
-    sums = rows.reduce(LeaveOneOutPass(layout, centre, axes, gains, coef))
+    sums = rows.reduce(LeaveOneOutPass(layout, centre, axes, gains, coef, error_unit(moments)))
     assert sums is not None
-    return sums[np.argsort(order)] / moments.n_rows
+    return sums[np.argsort(order)]

@@ -68,10 +68,11 @@ class ContiguousFolds:
             for first_row, own in sorted(counts.items()):
                 self._before[first_row] = {label: totals.get(label, 0) for label in own}
                 totals |= {label: totals.get(label, 0) + count for label, count in own.items()}
-        if n_folds > max(totals.values(), default=0):
+        if n_folds > (most := max(totals.values(), default=0)):
+            where = "" if None in totals else " in the largest class"
             raise ValueError(
-                f"cv={n_folds} is more folds than there are rows "
-                f"(n_samples={max(totals.values(), default=0)}) in any class. Lower it."
+                f"cv={n_folds} is more folds than there are rows{where} (n_samples={most}). "
+                "Lower it."
             )
         # Sorted by class, row i would go to fold i % n_folds. That sets each class's share of each.
         self._ends, start, folds = {}, 0, np.arange(n_folds)
@@ -81,10 +82,18 @@ class ContiguousFolds:
             )
             start += count
 
+    def _rows_before(self, block: Block) -> dict[Hashable, int]:
+        if self._before is None:
+            return {None: block.first_row}
+        if block.first_row not in self._before:
+            raise ValueError(
+                f"The chunks changed between two sweeps, at row {block.first_row}. Folds need a "
+                "source that gives the same rows in the same chunks each time."
+            )
+        return self._before[block.first_row]
+
     def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
-        before: dict[Hashable, int] = (
-            {None: block.first_row} if self._before is None else self._before[block.first_row]
-        )
+        before = self._rows_before(block)
         if block.labels is None:
             first, last = np.searchsorted(
                 self._ends[None], [before[None], before[None] + block.length - 1], "right"

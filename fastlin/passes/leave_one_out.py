@@ -21,7 +21,7 @@ class LeaveOneOutPass(Pass[np.ndarray]):
     """The sums of w (residual / (1 - leverage))^2, as (fits, targets).
 
     With z = [1, terms - centre], fit a has the leverages w * gains[a] @ (axes @ z)^2 and predicts
-    coef[a] @ z. The first fit is the least penalised.
+    coef[a] @ z. The first fit is the least penalised. Residuals are multiplied by `unit`.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class LeaveOneOutPass(Pass[np.ndarray]):
         axes: np.ndarray,
         gains: np.ndarray,
         coef: np.ndarray,
+        unit: float,
     ) -> None:
         n_fits, k, width = coef.shape
         self._closest = layout, axes, centre
@@ -43,6 +44,7 @@ class LeaveOneOutPass(Pass[np.ndarray]):
         centre = np.append(centre, coef[0, :, 0])
         errors = np.concatenate([-coef, np.broadcast_to(np.eye(k), (n_fits, k, k))], axis=2)
         errors[:, :, 0] += coef[0, :, 0]
+        errors *= unit
         self._terms, self._gains, self._shape = PanelTerms(wider, centre), gains, (n_fits, k)
         self._axes, self._errors = (
             np.ascontiguousarray(root_for_panel(wider, rows, centre))
@@ -50,30 +52,16 @@ class LeaveOneOutPass(Pass[np.ndarray]):
         )
 
     def summarise(self, block: Block) -> np.ndarray:
-        width, extra = (
-            1 + self._terms.n_terms,
-            len(self._axes) + len(self._gains) + len(self._errors),
-        )
-        reader = replace(block, features=block.features + block.targets).feature_reader(
-            width + extra
-        )
-        sums, buffers = (
-            np.zeros(self._shape),
-            (reader.panel(columns=width), reader.panel("scores", extra)),
-        )
-        least = kernels.add_left_out_errors(
-            reader.table,
-            self._terms.of(block),
-            self._axes,
-            self._gains,
-            self._errors,
-            *buffers,
-            sums,
-        )
+        width = 1 + self._terms.n_terms
+        extra = len(self._axes) + len(self._gains) + len(self._errors)
+        with_targets = replace(block, features=block.features + block.targets)
+        reader, sums = with_targets.feature_reader(width + extra), np.zeros(self._shape)
+        model = self._terms.of(block), self._axes, self._gains, self._errors
+        buffers = reader.panel(columns=width), reader.panel("scores", extra)
+        least = kernels.add_left_out_errors(reader.table, *model, *buffers, sums)
         if least < 1e-10:
-            room = 1 - Leverage(*self._closest).of(block) * (
-                1 if block.weights is None else block.weights
-            )
+            weights = 1 if block.weights is None else block.weights
+            room = 1 - Leverage(*self._closest).of(block) * weights
             require_leverage_below_one(
                 block, room, "its leave-one-out error", "raise the least alpha"
             )

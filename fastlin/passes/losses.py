@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,13 +36,18 @@ class ResidualsPass(Pass[Moments]):
 
 
 def _residuals(prediction: LinearMap, block: Block) -> np.ndarray:
-    fitted, (y,) = prediction(block), block.targets
-    if y.size != fitted.size:
+    fitted = prediction(block)
+    return np.subtract(target_columns(block, fitted.shape[1]), fitted, out=fitted)
+
+
+def target_columns(block: Block, n_targets: int) -> np.ndarray:
+    y = block.targets[0].reshape(block.length, -1)
+    if y.shape[1] != n_targets:
         raise ValueError(
-            f"y has {y.size // len(y)} column(s), but the model predicts {fitted.shape[1]}. "
+            f"y has {y.shape[1]} column(s), but the model predicts {n_targets}. "
             "Give the targets of the fit."
         )
-    return np.subtract(y.reshape(fitted.shape), fitted, out=fitted)
+    return y
 
 
 def explained_share(rss: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -92,22 +98,25 @@ class ErrorsPass(_LossesPass):
     """The weighted squared and absolute errors of each target."""
 
     prediction: LinearMap
+    sigma: np.ndarray  # of each target's noise
 
     def summarise(self, block: Block) -> Losses:
-        errors, weights = (
-            block.existing(_residuals(self.prediction, block)),
-            block.existing_weights(),
-        )
+        errors = np.abs(block.existing(_residuals(self.prediction, block)).T)
         if not np.isfinite(errors).all():
             raise NotFinite
-        absolute = np.abs(errors.T) * weights
-        return {
-            "n_obs": block.n_rows,
-            "weight": weights.sum(dtype=float),
-            "log_weight": block.log_weight,
-            "absolute_error": absolute.sum(axis=1),
-            "squared_error": (absolute * np.abs(errors.T)).sum(axis=1),
-        }
+        weights = block.existing_weights()
+        with np.errstate(all="ignore"):
+            absolute = errors * weights
+            # Dividing first keeps the likelihood in range where the squared errors are not.
+            standard = errors / np.maximum(self.sigma, math.ulp(0))[:, None]
+            return {
+                "n_obs": block.n_rows,
+                "weight": weights.sum(dtype=float),
+                "log_weight": block.log_weight,
+                "absolute_error": absolute.sum(axis=1),
+                "squared_error": (absolute * errors).sum(axis=1),
+                "squares_over_variance": (standard * weights * standard).sum(axis=1),
+            }
 
     def cycles_per_row(self, width: int) -> float:
         return self.prediction.cycles_per_row(width) + 20 * self.prediction.n_outputs
@@ -124,9 +133,8 @@ class MistakesPass(_LossesPass):
     def summarise(self, block: Block) -> Losses:
         assert block.labels is not None
         k, weights = len(self.classes), block.existing_weights()
-        labels = block.existing(recode(block.labels, look_up(block.classes, self.classes))).astype(
-            np.intp
-        )
+        codes = recode(block.labels, look_up(block.classes, self.classes))
+        labels = block.existing(codes).astype(np.intp)
         if labels.min() < 0:
             label = block.classes[block.existing(block.labels)[labels.argmin()]]
             raise ValueError(

@@ -94,22 +94,18 @@ class Interval(RowRule):
         self, prediction: Scores, leverage: Leverage, noise: float, multiples: np.ndarray
     ) -> None:
         """`multiples` has one for each of the prediction's outputs."""
-        self.prediction, self.leverage, self.noise, self.multiples = (
-            prediction,
-            leverage,
-            noise,
-            multiples,
-        )
+        self.prediction, self.leverage = prediction, leverage
+        self.noise, self.multiples = noise, multiples
         self.n_outputs = 2 * len(multiples)
 
     def apply(self, block: Block, out: np.ndarray) -> None:
         middle = block.existing(self.prediction(block))
-        reach = (
-            np.sqrt(block.existing(self.leverage.of(block)) + self.noise)[:, None] * self.multiples
+        spread = np.sqrt(block.existing(self.leverage.of(block)) + self.noise)
+        reach, rows = (
+            spread[:, None] * self.multiples,
+            slice(None) if block.rows is None else block.rows,
         )
-        out[slice(None) if block.rows is None else block.rows] = np.hstack(
-            [middle - reach, middle + reach]
-        )
+        out[rows] = np.hstack([middle - reach, middle + reach])
 
     def cycles_per_row(self, width: int) -> float:
         return self.prediction.cycles_per_row(width) + self.leverage.cycles_per_row(width)

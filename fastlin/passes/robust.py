@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlin.block import Block, NotFinite, Pass
+from fastlin.block import Block, LevelSet, NotFinite, Pass
 from fastlin.chunk import Part
 from fastlin.features.categories import encode
 from fastlin.kernels import residuals as kernels
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import weigh_classes
+from fastlin.passes.losses import target_columns
 from fastlin.passes.moments import MomentsPass
 from fastlin.passes.quadratic import Leverage, PanelTerms, require_leverage_below_one
 from fastlin.runtime import merge_optional
@@ -25,6 +26,7 @@ class Residuals:
 
     fitted: LinearMap  # for a classifier, linked to probabilities
     target: int = 0
+    n_targets: int = 1
     factors: np.ndarray | None = None  # of the classes' weights
     unit: float = 1.0  # residuals are multiplied by it, and weights by the next, to stay in range
     weight_unit: float = 1.0
@@ -38,7 +40,7 @@ class Residuals:
             else block.weights * np.float64(self.weight_unit)
         )
         if block.labels is None:
-            y = block.targets[0].reshape(block.length, -1)[:, self.target, None]
+            y = target_columns(block, self.n_targets)[:, self.target, None]
             residuals, variances = (y - fitted) * self.unit, 1.0
         else:
             residuals = (block.labels[:, None] == np.arange(1, fitted.shape[1])) - fitted[:, 1:]
@@ -102,6 +104,7 @@ def _weighted_moments(block: Block, weights: np.ndarray) -> Moments | None:
 class ClusterScores:
     n_rows: int
     weight: float
+    n_read: int  # with the rows that are not used
     clusters: np.ndarray  # sorted
     sums: np.ndarray  # (clusters, scores, 1 + terms), with terms as in `PanelTerms`
 
@@ -114,27 +117,21 @@ class ClusterScoresPass(Pass[ClusterScores]):
 
     def summarise(self, block: Block) -> ClusterScores:
         residuals, weights, _ = self.residuals.of(block)
-        rows = slice(block.first_row, block.first_row + block.length)
-        groups = block.extras[self.groups] if isinstance(self.groups, str) else self.groups[rows]
-        if len(groups) < block.length:
-            raise ValueError("groups is shorter than the data. Give it one value for each row.")
-        codes, levels = encode(groups)
+        codes, levels = encode(self._groups_of(block))
         if (used := block.existing(codes)).min() < 0:
             row = block.first_row + block.existing_rows()[used.argmin()]
             raise ValueError(
                 f"groups is missing at row {row}. Give the row a cluster, or leave it out of the "
                 "fit."
             )
-        clusters, present = np.array(levels), np.flatnonzero(np.bincount(used))
+        clusters, present = np.array(_scalars(levels)), np.flatnonzero(np.bincount(used))
         present = present[clusters[present].argsort()]
         position = np.zeros(len(levels), np.int64)
         position[present] = np.arange(len(present))
 
         width = 1 + self.terms.n_terms
-        reader, sums = (
-            block.feature_reader(width),
-            np.zeros((len(present), residuals.shape[1], width)),
-        )
+        reader = block.feature_reader(width)
+        sums = np.zeros((len(present), residuals.shape[1], width))
         with np.errstate(all="ignore"):
             scores = residuals * weights[:, None]
         kernels.add_cluster_scores(
@@ -145,14 +142,39 @@ class ClusterScoresPass(Pass[ClusterScores]):
             reader.panel(columns=width),
             sums,
         )
-        return ClusterScores(block.n_rows, block.existing(weights).sum(), clusters[present], sums)
+        weight = block.existing(weights).sum()
+        return ClusterScores(block.n_rows, weight, block.length, clusters[present], sums)
+
+    def without_rows(self, block: Block) -> ClusterScores:
+        return ClusterScores(0, 0.0, block.length, np.zeros(0), np.zeros(0))
+
+    def _groups_of(self, block: Block) -> Part:
+        if isinstance(self.groups, str):
+            if self.groups not in block.extras:
+                raise ValueError(
+                    f"groups={self.groups!r} names a column, which needs a source from scan. With "
+                    "other data, give groups a value for each row."
+                )
+            return block.extras[self.groups]
+        groups = self.groups[block.first_row : block.first_row + block.length]
+        if len(groups) < block.length:
+            raise ValueError("groups is shorter than the data. Give it one value for each row.")
+        return groups
 
     def merge(self, a: ClusterScores, b: ClusterScores) -> ClusterScores:
+        n_read = a.n_read + b.n_read
+        if not (a.n_rows and b.n_rows):
+            return replace(a if a.n_rows else b, n_read=n_read)
         clusters, places = np.unique(np.concatenate([a.clusters, b.clusters]), return_inverse=True)
         sums = np.zeros((len(clusters), *a.sums.shape[1:]))
         sums[places[: len(a.sums)]] = a.sums
         sums[places[len(a.sums) :]] += b.sums
-        return ClusterScores(a.n_rows + b.n_rows, a.weight + b.weight, clusters, sums)
+        return ClusterScores(a.n_rows + b.n_rows, a.weight + b.weight, n_read, clusters, sums)
 
     def cycles_per_row(self, width: int) -> float:
         return 10  # understated, for long tasks: a merge can cost as much as its rows did
+
+
+def _scalars(levels: LevelSet) -> LevelSet:
+    """NumPy would make a row of each key such as (firm, year)."""
+    return tuple(map(str, levels)) if isinstance(levels[0], tuple) else levels
