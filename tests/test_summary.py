@@ -268,10 +268,7 @@ def test_several_targets():
     [(2 * X[:, 0], [1, 4]), (np.full(len(X), 0.1), [4]), (1 - X[:, 0], [0, 1, 4])],
     ids=["multiple", "constant", "complement"],
 )
-def test_undetermined_coefficients_have_no_p_value(extra, undetermined, make, y, cov, request):
-    if make is logit and 0 in undetermined:
-        reason = "a logistic fit does not record that its intercept is undetermined"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_undetermined_coefficients_have_no_p_value(extra, undetermined, make, y, cov):
     terms = np.column_stack([X, extra])
     summary = make().fit(terms, y).summary(terms, y, **asked(cov))
     reduced = make().fit(X, y).summary(X, y, **asked(cov))

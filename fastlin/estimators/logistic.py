@@ -196,9 +196,8 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         )
 
     def _report(self, design: Design, fit: LogisticFit) -> None:
-        warn_of_collinearity(
-            design, fit.undetermined, "the shortest coefficients that fit were chosen"
-        )
+        open_terms = fit.undetermined[fit.undetermined >= 0]
+        warn_of_collinearity(design, open_terms, "the shortest coefficients that fit were chosen")
         if fit.outcome == "diverged":
             warnings.warn(
                 f"The column(s) {listing(design.term_names(fit.separating), 20)} separate the "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
+from fastlin.linalg.cholesky import Cholesky
 from fastlin.runtime import serial_blas
 
 
@@ -41,3 +42,11 @@ def spread_over_dependents(
 def undetermined(dropped: np.ndarray, combination: np.ndarray) -> np.ndarray:
     """The columns whose coefficients the data leave open."""
     return np.union1d(dropped, np.flatnonzero(combination.any(axis=0)))
+
+
+def leaves_intercept_open(factor: Cholesky, mean: np.ndarray, weight: float) -> bool:
+    """Whether varying columns add up to a constant other than 0. `factor` is of centred columns."""
+    combination = factor.dependencies()
+    left_over = np.abs(mean[factor.dropped] - combination @ mean)
+    noise = 1e-9 * (np.abs(combination) @ (np.abs(mean) + np.sqrt(np.abs(factor.squares) / weight)))
+    return bool((combination.any(axis=1) & (left_over > noise)).any())

@@ -17,7 +17,7 @@ from scipy.linalg import lapack
 from fastlin.block import Rows
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_dependents, undetermined
 from fastlin.models.newton import Curvature, Minimum, Outcome, Point, minimise
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
@@ -57,7 +57,7 @@ class LogisticFit:
     outcome: Outcome
     n_iter: int
     log_likelihood: float
-    undetermined: np.ndarray
+    undetermined: np.ndarray  # terms, and -1 for the intercept
     separating: np.ndarray
     # For maximum likelihood, R with R'R the covariance of each class's offset and coef in turn.
     covariance_root: np.ndarray | None
@@ -75,6 +75,7 @@ class Coordinates:
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
         self.factor = Cholesky(gram[1:, 1:-1], noise_floor(squares, mean_squares))
         # A mean within the spread may be an outlier's doing, and would swamp the other rows.
+        self.weight = moments.weight
         self.scale, self.mean = scale, mean.rounded[1:] / scale
         self.centre, self._moments = np.where(mean_squares > squares / 2, self.mean, 0.0), moments
 
@@ -390,6 +391,8 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
         basic, open_terms = coef, undetermined(dropped, combination)
         coef = spread_over_dependents(basic, dropped, combination)
         offset = offset + (basic - coef) @ (at.mean - at.centre)
+        if leaves_intercept_open(at.factor, at.mean * at.scale, at.weight):
+            open_terms = np.append(-1, open_terms)
     if minimum.outcome == "diverged":
         separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
+from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
 from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, lengths
 from fastlin.models.least_squares import LeastSquaresFit
@@ -166,11 +167,8 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
     """Positions after the intercept's, and its own if varying columns add up to a constant."""
     if not len(fit.undetermined):
         return fit.undetermined
-    combination, mean = fit.factor.dependencies(), fit.mean.rounded[1 : 1 + fit.coef.shape[1]]
-    left_over = np.abs(mean[fit.factor.dropped] - combination @ mean)
-    size = np.abs(mean) + np.sqrt(np.abs(fit.factor.squares) / fit.moments.weight)
-    noise = 1e-9 * (np.abs(combination) @ size)
-    with_intercept = (combination.any(axis=1) & (left_over > noise)).any()
+    mean = fit.mean.rounded[1 : 1 + fit.coef.shape[1]]
+    with_intercept = leaves_intercept_open(fit.factor, mean, fit.moments.weight)
     return np.append(1 + fit.undetermined, [0] * int(with_intercept)).astype(int)
 
 
