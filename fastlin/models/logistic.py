@@ -17,7 +17,7 @@ from scipy.linalg import lapack
 from fastlin.block import Rows
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_dependents, undetermined
 from fastlin.models.newton import Curvature, Minimum, Outcome, Point, minimise
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
@@ -57,11 +57,13 @@ class LogisticFit:
     outcome: Outcome
     n_iter: int
     log_likelihood: float
-    undetermined: np.ndarray
+    undetermined: np.ndarray  # terms, and -1 for the intercept
     separating: np.ndarray
     # For maximum likelihood, R with R'R the covariance of each class's offset and coef in turn.
     covariance_root: np.ndarray | None
     condition: float
+    class_weights: np.ndarray  # the total of each class that has any
+    factors: np.ndarray | None  # what class_weight multiplied their rows' weights by
 
 
 class Coordinates:
@@ -73,6 +75,7 @@ class Coordinates:
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
         self.factor = Cholesky(gram[1:, 1:-1], noise_floor(squares, mean_squares))
         # A mean within the spread may be an outlier's doing, and would swamp the other rows.
+        self.weight = moments.weight
         self.scale, self.mean = scale, mean.rounded[1:] / scale
         self.centre, self._moments = np.where(mean_squares > squares / 2, self.mean, 0.0), moments
 
@@ -388,14 +391,17 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
         basic, open_terms = coef, undetermined(dropped, combination)
         coef = spread_over_dependents(basic, dropped, combination)
         offset = offset + (basic - coef) @ (at.mean - at.centre)
+        if leaves_intercept_open(at.factor, at.mean * at.scale, at.weight):
+            open_terms = np.append(-1, open_terms)
     if minimum.outcome == "diverged":
         separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 
-    root, total = None, problem.class_weights.sum()
+    condition, root, total = math.nan, None, problem.class_weights.sum()
     if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
         if objective.condition > 1e4 and objective.sharpen():
             objective.evaluate(theta, hessian=True)
-        root = _covariance_root(Wide.of(objective.hessian), at, len(theta)) / math.sqrt(total)
+        root, condition = _covariance_root(Wide.of(objective.hessian), at, len(theta))
+        root /= math.sqrt(total)
     last = minimum.point.theta
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(
@@ -408,15 +414,15 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
         open_terms,
         separating,
         root,
-        math.sqrt(objective.condition),
+        condition,
+        problem.class_weights,
+        problem.factors,
     )
 
 
-def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> np.ndarray:
-    """R such that R'R is the inverse Hessian in the user's units."""
-    whitener = Cholesky(
-        hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14)
-    ).whitener()
-    root = np.zeros((len(whitener), n_scores * len(at.unit)))
-    root[:, np.tile(at.free, n_scores)] = whitener
-    return root * np.tile(at.unit, n_scores)
+def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> tuple[np.ndarray, float]:
+    """R such that R'R is the inverse Hessian in the user's units, and its rough condition."""
+    factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
+    root = np.zeros((factor.rank, n_scores * len(at.unit)))
+    root[:, np.tile(at.free, n_scores)] = factor.whitener()
+    return root * np.tile(at.unit, n_scores), float(factor.pivots().min(initial=1) ** -0.5)
