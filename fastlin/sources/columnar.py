@@ -52,6 +52,8 @@ class ColumnarFile(TableFile):
     def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
         # pyarrow rounds its buffers up to a power of two.
         usual = 1 << rows_per_chunk(len(selection.used)).bit_length() - 1
+        if selection.extras:  # their text can take far more than eight bytes a cell
+            usual = min(usual, 1 << 16)
         if not (spans := list(self._spans(usual // 2))):
             return
         start, stop = spans[0][0], spans[-1][1]
