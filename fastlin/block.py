@@ -75,7 +75,9 @@ class Block:
         return len((self.features or self.codes or self.targets)[0])
 
     def reader(self) -> Reader:
-        return Reader(self.features + self.targets, self.n_rows, self.rows, self.weights, self.low)
+        return Reader(
+            self.features + self.targets, self.n_rows, self.rows, self.weights, self.low, tall=True
+        )
 
     def feature_reader(self, extra_columns: int) -> Reader:
         """For kernels that keep this many columns of their own beside the features."""

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import Request
+from fastlin.block import Block
+from fastlin.chunk import Request, is_plain
 from fastlin.linalg.cholesky import RANK_TOLERANCE
-from fastlin.linalg.svd import solve_by_svd, truncated_solution
+from fastlin.linalg.svd import singular_values, solve_by_svd, truncated_solution
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.models.small import solve_small
+from fastlin.models.wide_data import fit_among_rows
 from fastlin.passes.moments import MomentsPass, require_solver
 from fastlin.runtime import require_jobs, thread_count
 from fastlin.sources.arrays import ArraySource, as_array
-from fastlin.sweep import Sweep
+from fastlin.sweep import HeldRows, Sweep
 
 _REQUEST = Request()
 
@@ -41,9 +43,21 @@ def lstsq(
     (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
 
-    if is_complex or n < p or not a.size or not b.size:
+    if (
+        n < p
+        and rcond is None
+        and _is_plain(a, targets)
+        and (dual := fit_among_rows(HeldRows(Block(0, []), thread_count(n_jobs)), a, targets))
+    ):
+        x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
+    elif is_complex or n < p or not a.size or not b.size:
         x, rss, rank, singular = solve_by_svd(a, targets, rcond)
-    elif rcond is None and solver == "auto" and (solved := solve_small(a, targets)):
+    elif (
+        rcond is None
+        and solver == "auto"
+        and _is_plain(a, b)
+        and (solved := solve_small(a, targets))
+    ):
         x, rss, rank, singular = solved
     else:
         fit = _fit(a, targets, rcond, solver, thread_count(n_jobs))
@@ -56,6 +70,10 @@ def lstsq(
         x = x.astype(np.complex64 if is_complex else np.float32)
         rss, singular = rss.astype(np.float32), singular.astype(np.float32)
     return np.ascontiguousarray(x), rss, np.int32(rank), singular
+
+
+def _is_plain(a: np.ndarray, b: np.ndarray) -> bool:
+    return type(a) is type(b) is np.ndarray and is_plain(a) and is_plain(b) and a.size * b.size > 0
 
 
 def _fit(

@@ -154,7 +154,7 @@ _blas = _SerialBlas()
 
 def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
     """For work on matrices of this order. BLAS uses no threads on small ones anyway."""
-    return _blas if order > 32 else contextlib.nullcontext()
+    return _blas if order > 64 else contextlib.nullcontext()
 
 
 def _after_fork() -> None:

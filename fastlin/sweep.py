@@ -45,7 +45,9 @@ class Tally(Generic[State]):
         return Tally(state, self.n_read + other.n_read, self.n_dropped + other.n_dropped)
 
 
-def cut(n_rows: int, cycles_per_row: float, min_rows: int = 0, n_expanded: int = 0) -> list[slice]:
+def cut(
+    n_rows: int, cycles_per_row: float, width: int, min_rows: int = 1, n_expanded: int = 0
+) -> list[slice]:
     """A chunk's tasks. They depend on the data alone, so results are the same for any n_jobs.
 
     Their number grows as the root of the work, which keeps both overhead and imbalance small, and
@@ -55,7 +57,9 @@ def cut(n_rows: int, cycles_per_row: float, min_rows: int = 0, n_expanded: int =
     if work < 2 * _SMALLEST_TASK and not n_expanded:
         return [slice(0, n_rows)] * (n_rows > 0)
     wanted = max(math.sqrt(work / _SMALLEST_TASK), work / _LONGEST_TASK, n_rows / _MOST_ROWS, 1)
-    count = 1 << round(math.log2(min(wanted, max(n_rows / max(min_rows, 1), 1))))
+    # Making and merging a state costs about as much as `width` rows do.
+    most = min(math.sqrt(n_rows / (2 * width)), n_rows / max(min_rows, 1))
+    count = 1 << round(math.log2(max(min(wanted, most), 1)))
     step = -(-n_rows // max(count, -(-n_rows * n_expanded // _MOST_EXPANDED_VALUES)))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step or 1)]
 
@@ -68,10 +72,9 @@ class Tasks:
         n_rows, design = encoder.chunk.n_rows, encoder.design
         self.width = width = design.n_numeric + 2
         cycles = task.cycles_per_row(width) + 20 * len(design.categoricals)
-        self.slices = cut(n_rows, cycles, 16 * width, design.n_expanded)
+        self.slices = cut(n_rows, cycles, width, 1, design.n_expanded)
         if len(self.slices) > 1 and (design.categoricals or encoder.encoding.target == "labels"):
-            min_rows = max(16 * width, task.min_rows(self._sample))
-            self.slices = cut(n_rows, cycles, min_rows, design.n_expanded)
+            self.slices = cut(n_rows, cycles, width, task.min_rows(self._sample), design.n_expanded)
 
     def _sample(self) -> Block:
         with contextlib.suppress(ValueError):  # the tasks will report the first fault
@@ -120,7 +123,7 @@ class HeldRows:
     def reduce(self, task: Pass[State]) -> State | None:
         block = self.block
         width = 2 + sum(map(width_of, block.features))
-        slices = cut(block.n_rows, task.cycles_per_row(width), 16 * width)
+        slices = cut(block.n_rows, task.cycles_per_row(width), width)
         return reduce_tasks(
             lambda k: task.summarise(block.part(slices[k])), task.merge, len(slices), self.n_threads
         )
@@ -292,7 +295,7 @@ def map_chunk(
     out: np.ndarray = np.empty((chunk.n_rows, rule.n_outputs), rule.dtype)
     encoder = Encoder(encoding, chunk, missing)
     design = encoding.design
-    slices = cut(chunk.n_rows, rule.cycles_per_row(design.n_numeric + 1), 0, design.n_expanded)
+    slices = cut(chunk.n_rows, rule.cycles_per_row(design.n_numeric + 1), 1, 1, design.n_expanded)
 
     def run(index: int) -> None:
         rows = slices[index]

@@ -248,3 +248,22 @@ def test_a_stray_word_in_an_array_of_objects_is_an_error_not_a_category():
     X[7, 1] = "n.a."
     with pytest.raises(ValueError, match=r"x1.*n\.a\."):
         fastlin.LinearRegression().fit(X, np.ones(20))
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("alpha", [0.0, 3.0])
+@pytest.mark.filterwarnings("ignore::fastlin.RankWarning")
+def test_wide_data_solved_among_the_rows_is_the_model_of_its_moments(alpha, fit_intercept):
+    rng = np.random.default_rng(0)
+    X, y = 1000 + rng.normal(size=(60, 150)), rng.normal(size=(60, 2))
+    w = rng.integers(0, 3, size=60)
+    direct, streamed = (Ridge(alpha, fit_intercept=fit_intercept) for _ in range(2))
+    direct.fit(X[:40], y[:40], w[:40])
+    streamed.partial_fit(X[:40], y[:40], w[:40])
+    for name in "coef_", "intercept_", "rank_", "rss_":
+        np.testing.assert_allclose(getattr(direct, name), getattr(streamed, name), 1e-9, 1e-11)
+    np.testing.assert_allclose(direct.predict(X), streamed.predict(X), atol=1e-10)
+    X[:40] = np.nan  # the model must not depend on the caller's array any more
+    for model in direct, streamed:
+        model.partial_fit(X[40:], y[40:], w[40:])
+    np.testing.assert_allclose(direct.coef_, streamed.coef_, atol=1e-11)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import os
@@ -41,7 +42,19 @@ class Solution:
     attributes: dict[str, Any]  # such as "coef_"
 
 
-@dataclass(slots=True)
+class _State:
+    """A model's sums. Given as a functools.partial, they are taken only when first needed."""
+
+    def __get__(self, learned: Learned | None, owner: type | None = None) -> Any:
+        if learned is not None and isinstance(vars(learned)["state"], functools.partial):
+            vars(learned)["state"] = vars(learned)["state"]()
+        return learned and vars(learned)["state"]
+
+    def __set__(self, learned: Learned, value: Any) -> None:
+        vars(learned)["state"] = value
+
+
+@dataclass
 class Learned:
     """All that an estimator knows. One assignment installs it, so a failed call changes nothing."""
 
@@ -50,7 +63,7 @@ class Learned:
     n_obs: int
     n_dropped: int
     target: np.ndarray  # none of y's rows, to show its shape and dtype
-    state: Any = None  # the model's sums
+    state: _State = _State()
     solution: Solution | None = None  # None until a result is asked for
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from fastlin.block import RowRule
+from fastlin.block import Block, RowRule
 from fastlin.estimators.base import (
     Fitted,
     Learned,
@@ -26,6 +27,7 @@ from fastlin.features.design import Design
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.models.tables import GaussianNoise, Wishes, linear_summary
+from fastlin.models.wide_data import fit_among_rows
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap, WideLinearMap
 from fastlin.passes.losses import ResidualsPass, r_squared
@@ -34,6 +36,9 @@ from fastlin.passes.quadratic import Interval
 from fastlin.passes.robust import Residuals
 from fastlin.summary import Summary, critical_value
 from fastlin.sweep import Sweep
+
+_SHORTEST = "the shortest coefficients that fit were chosen"
+_WIDE = 128  # columns
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Inference):
@@ -132,25 +137,35 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
         warn_of_collinearity(
             design,
             max((fit.undetermined for fit in fits), key=len),
-            "the shortest coefficients that fit were chosen",
+            _SHORTEST,
         )
-        fit_intercept = learned.settings["fit_intercept"]
         centre = fits[0].centre()
         rows = [(fit.coef, fit.rss, *fit.values_at(centre)) for fit in fits]
         coef, rss, intercept, offset = (
             rows[0] if len(fits) == 1 else map(np.concatenate, zip(*rows, strict=True))
         )
-        single = 0 if learned.target.ndim == 1 else slice(None)
-        attributes = {
-            "coef_": coef[0 if len(coef) == 1 and self._flattens_one_target else single],
-            "intercept_": intercept[single] if fit_intercept else 0.0,
-            "rank_": fits[0].rank,
-            "rss_": rss[single],
-        }
         rule = LinearMap(design.layout, coef, offset, centre)
         if design.n_expanded and any(fit.cancels() for fit in fits):
             low = np.concatenate([fit.coef_low() for fit in fits])
             rule = WideLinearMap(design.layout, coef, offset, centre, low)
+        return self._shown(learned, design, rule, intercept, rss, fits[0].rank)
+
+    def _shown(
+        self,
+        learned: Learned,
+        design: Design,
+        rule: LinearMap,
+        intercept: np.ndarray,
+        rss: np.ndarray,
+        rank: int,
+    ) -> Solution:
+        single = 0 if learned.target.ndim == 1 else slice(None)
+        attributes = {
+            "coef_": rule.coef[0 if len(rss) == 1 and self._flattens_one_target else single],
+            "intercept_": intercept[single] if learned.settings["fit_intercept"] else 0.0,
+            "rank_": rank,
+            "rss_": rss[single],
+        }
         return Solution(design, rule, attributes)
 
 
@@ -178,6 +193,9 @@ class LeastSquares(Regressor, OnePassModel):
         """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
         settings, source = self._settings(), as_source(X, y, sample_weight)
         sweep = self._first_sweep(source)
+        if sweep and (wide := self._fit_if_wide(sweep, settings)):
+            self._learned = wide
+            return self
         for task in MomentsPass(self.solver, not source.replayable), MomentsPass("exact"):
             learned = self._fit_once(sweep, settings, task)
             design, fits = self._fits(learned)
@@ -186,6 +204,42 @@ class LeastSquares(Regressor, OnePassModel):
         learned.solution = self._present(learned, design, fits)
         self._learned = learned
         return self
+
+    def _fit_if_wide(self, sweep: Sweep, settings: dict[str, Any]) -> Learned | None:
+        """With far fewer rows than columns, the rows take less room and time than their moments."""
+        design, alpha, fit_intercept = (
+            sweep.encoding.design,
+            settings["alpha"],
+            settings["fit_intercept"],
+        )
+        if design.n_columns < _WIDE or not (
+            sweep.in_memory and design.is_plain and self.solver == "auto"
+        ):
+            return None
+        if np.size(alpha) > 1 or not 1 < (sweep.source.count_rows() or 0) <= design.n_columns // 2:
+            return None
+        blocks: list[Block] = []
+        sweep.fold(blocks.append)
+        if len(blocks) != 1:
+            return None
+        (block,) = blocks
+        x, y = (
+            block.existing(np.column_stack(arrays)).astype(float, copy=False)
+            for arrays in (block.features, block.targets)
+        )
+        weights = None if block.weights is None else block.existing(block.weights).astype(float)
+        fit = fit_among_rows(sweep, x, y, weights, np.ravel(alpha)[0], fit_intercept)
+        if fit is None:
+            return None
+        moments = functools.partial(
+            self._pass().summarise, Block(len(x), [x], [y], weights, log_weight=block.log_weight)
+        )
+        learned = Learned(design, settings, len(x), sweep.n_dropped, sweep.target, moments)
+        warn_of_collinearity(design, np.arange(0 if alpha else design.n_columns), _SHORTEST)
+        rule = LinearMap(design.layout, fit.coef, fit.at_centre, fit.centre)
+        rank = design.n_columns if alpha else len(x) - fit_intercept
+        learned.solution = self._shown(learned, design, rule, fit.intercept, fit.rss, rank)
+        return learned
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all the rows so far."""

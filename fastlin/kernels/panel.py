@@ -52,7 +52,7 @@ PACKER, ADDRESS, ROW_STEP, COLUMN_STEP, ITEM_SIZE, WIDTH, FIRST, RUN = range(8)
 COUNT, FILLED, STRIDE, CONSECUTIVE, PLAN, PLAN_NEXT, PLAN_PACE, PLAN_END, INDEX = range(9)
 
 _DEPTH = LINE // 8  # rows that fill one cache line of a panel column
-_PANEL_BYTES = 1 << 20
+_PANEL_BYTES = 1 << 20  # what the second-level cache holds, roughly
 _local = threading.local()
 
 
@@ -88,8 +88,12 @@ class Reader:
         low: Sequence[tuple[int, np.ndarray]] = (),
         extra_columns: int = 0,
         packer: Callable[..., None] | None = None,
+        tall: bool = False,
     ) -> None:
-        """`rows` (int64) selects n_rows rows. `low` holds (column, low parts) for some columns."""
+        """`rows` (int64) selects n_rows rows. `low` holds (column, low parts) for some columns.
+
+        `tall` panels suit cross-products, whose sums are read and written once for each panel.
+        """
         self._keep_alive = arrays, rows, weights, low
         runs = [0] * RUN if weights is None else _describe(weights, 0)
         width = 1
@@ -100,8 +104,18 @@ class Reader:
         for column, array in low:
             runs += _describe(array, column + 1)
 
-        fits = _PANEL_BYTES // (8 * (width + extra_columns)) // ROW_GROUP * ROW_GROUP
-        height = min(max(fits, ROW_GROUP), MAX_HEIGHT // 2, round_up(n_rows or 1, ROW_GROUP))
+        fits = (
+            _PANEL_BYTES
+            * (8 if tall else 1)
+            // (8 * (width + extra_columns))
+            // ROW_GROUP
+            * ROW_GROUP
+        )
+        height = min(
+            max(fits, ROW_GROUP),
+            MAX_HEIGHT if tall and width > 400 else MAX_HEIGHT // 2,
+            round_up(n_rows or 1, ROW_GROUP),
+        )
         self.n_rows, self.width, self.weighted = n_rows, width, weights is not None
         self.height, self.stride = height, _stride(height)
         self._lines = scratch("lines", 2 * width * (height + _DEPTH) + 4 * _DEPTH)

@@ -18,6 +18,7 @@ from fastlin.kernels.simd import (
     lane_sums,
     loop,
     minimum,
+    prefetch,
     select,
     splat,
     total,
@@ -97,13 +98,17 @@ def _triangle(
 
     def tile(i: Value, j: Value, width: int) -> None:
         strip, others = columns(a, i, STRIP, place), columns(b, j, width, place)
+        cells = [sums + ((j + k) * row_length + i) for k in range(width)]
+        for cell in cells:  # with wide data, the sums have left the cache since the last panel
+            prefetch(cell.address)
+            prefetch((cell + n_rows * row_length).address)
         if exact:
             bounds = [norms[0].load(i, STRIP) * norms[1][j + k] for k in range(width)]
             results = _exact_tile(strip, others, bounds, place)
         else:
             results = [(hi, splat(0.0, STRIP)) for hi in dot_tile(strip, others, place)]
-        for k, result in enumerate(results):
-            add_to(sums + (j + k) * row_length + i, n_rows * row_length, result)
+        for cell, result in zip(cells, results, strict=True):
+            add_to(cell, n_rows * row_length, result)
 
     for band in loop(0, n_strip, _BAND):
         # Groups of rows are counted from the bottom, so that only the diagonal cuts them short.

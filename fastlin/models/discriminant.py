@@ -219,11 +219,14 @@ def fit_qda(
         np.zeros((len(classes), p, p)),
         np.argsort(order),
     )
+    below = np.arange(p)[:, None] >= np.arange(p)
     with np.errstate(over="ignore", under="ignore"):
         for k, gaussian in gaussians.items():
             means[k, order] = gaussian.mean.rounded / gaussian.scale
-            covariances[k] = gaussian.covariance.rounded / gaussian.scale / gaussian.scale[:, None]
-    covariances = covariances[:, back][:, :, back]
+            lower = gaussian.covariance.rounded / gaussian.scale / gaussian.scale[:, None]
+            covariances[k] = np.where(below, lower, lower.T)
+    if layout.has_levels:
+        covariances = covariances[:, back][:, :, back]
     centre = layout.numeric_only(means[int(priors.argmax())])
     triangles, offset = np.zeros((len(classes), p, 1 + p)), np.full(len(classes), -np.inf)
     for k, gaussian in gaussians.items():
@@ -243,15 +246,17 @@ def fit_qda(
 
 
 class _Gaussian:
-    """One class's mean and factorised covariance, in scaled units and with terms in `order`."""
+    """One class's mean and covariance (its lower triangle), scaled, with terms in `order`."""
 
     def __init__(self, moments: Moments, order: np.ndarray, reg_param: float) -> None:
         if reg_param:
             moments = moments.with_room_for(reg_param, per_weight=True)
         mean, gram = moments.centred()
-        terms = 1 + order
+        terms, in_order = 1 + order, bool((order[1:] > order[:-1]).all())
         self.mean, self.scale = mean[terms], moments.scale[terms]
-        self.covariance = gram[:, :-1].mirrored()[terms[:, None], terms] / gram[0, 0]
+        self.covariance = (
+            gram[1:, 1:-1] if in_order else gram[:, :-1].mirrored()[terms[:, None], terms]
+        ) / gram[0, 0]
         if reg_param:
             self.covariance = self.covariance * (1 - reg_param) + np.diag(reg_param * self.scale**2)
         self._offset_squares = 0.0 if reg_param else self.mean.rounded**2

@@ -6,6 +6,7 @@ class's intercept and slopes relative to class 0, on centred and standardised te
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,14 +74,14 @@ class Coordinates:
         scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
         mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
-        self.factor = Cholesky(gram[1:, 1:-1], noise_floor(squares, mean_squares))
+        self._scatter, self._floor = gram[1:, 1:-1], noise_floor(squares, mean_squares)
         # A mean within the spread may be an outlier's doing, and would swamp the other rows.
         self.scale, self.mean = scale, mean.rounded[1:] / scale
         self.centre, self._moments = np.where(mean_squares > squares / 2, self.mean, 0.0), moments
 
         # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
         strength = 1 / (problem.C * problem.class_weights.sum())
-        varies = np.isfinite(self.factor.floor)
+        varies = np.isfinite(self._floor)
         spread = np.where(
             varies, np.sqrt(np.abs(squares) / moments.weight) / scale, np.abs(self.centre)
         )
@@ -95,12 +96,17 @@ class Coordinates:
         if not self.is_penalised:
             self.free[1 + self.factor.dropped] = False
 
+    @functools.cached_property
+    def factor(self) -> Cholesky:
+        return Cholesky(self._scatter, self._floor)
+
     def second_moments(self, moments: Moments | None = None) -> np.ndarray:
         """The weighted mean of x x' for the standardised [1, terms] that take part."""
         gram, gain = self.about_centre(moments or self._moments)
         gain /= gain[0]
-        products = gram[:, :-1].mirrored().rounded
-        return (products * gain * gain[:, None] / products[0, 0])[self.free][:, self.free]
+        products = gram.rounded[:, :-1] * (gain / gram.rounded[0, 0]) * gain[:, None]
+        products = np.where(np.tri(len(gain), dtype=bool), products, products.T)
+        return products if self.free.all() else products[self.free][:, self.free]
 
     def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
         """The moments' cross-products about the centre, and the gains that standardise them."""
@@ -234,17 +240,31 @@ class LogisticObjective:
     def rough_curvature(self) -> Curvature:
         """The Hessian as if each class were as likely in every row: share_k * E[x x'] + penalty."""
         at, shares = self.at, self.problem.class_weights / self.problem.class_weights.sum()
-        penalty, free = at.penalty[at.free], at.free
-        # Axes on which both the second moments and the penalty are diagonal.
-        values, vectors = np.linalg.eigh(at.second_moments() + np.diag(penalty))
-        axes = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
-        penalised, turn = np.linalg.eigh(axes.T * penalty @ axes)
-        axes, penalised = axes @ turn, np.clip(penalised, 0, 1) * (1 + (self.n_scores == 1))
-        stiffness = shares[:, None] * np.maximum(1 - penalised, 0) / 2 + penalised
+        second_moments, free = at.second_moments(), at.free
+        penalty = np.diag(at.penalty[free] * (1 if self.problem.multinomial else 2))
+        # Classes whose shares lie within a factor of four have one factorisation between them.
+        bands, solvers = np.floor(np.log(shares.max() / shares) / math.log(4)), []
+        for band in np.unique(bands):
+            share = shares[bands == band].mean()
+            stiffness = share / 2 * second_moments + penalty
+            stiffness[np.diag_indices_from(stiffness)] *= (
+                1 + 1e-10
+            )  # rounding must not make it fail
+            solvers.append(
+                (
+                    bands == band,
+                    share / shares[bands == band, None],
+                    lapack.dpotrf(stiffness.T, overwrite_a=True)[0],
+                )
+            )
 
         def solve(gradient: np.ndarray) -> np.ndarray:
-            of_all = np.vstack([-gradient.sum(axis=0), gradient])[:, free]
-            moves, step = (of_all @ axes / stiffness) @ axes.T, np.zeros(gradient.shape)
+            moves, step = (
+                np.vstack([-gradient.sum(axis=0), gradient])[:, free],
+                np.zeros(gradient.shape),
+            )
+            for classes, gains, upper in solvers:
+                moves[classes] = lapack.dpotrs(upper, moves[classes].T)[0].T * gains
             step[:, free] = moves[1:] - moves[0]
             return step
 

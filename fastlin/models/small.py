@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlin.chunk import is_plain
 from fastlin.kernels import dense, gram
 from fastlin.kernels.levels import NO_LEVELS
 from fastlin.kernels.panel import Reader
 from fastlin.linalg.svd import singular_values
 
 _MOST_PRODUCTS = 1 << 20
-_MOST_COLUMNS = 32
+_MOST_COLUMNS = 64
 
 
 def solve_small(
@@ -24,8 +23,6 @@ def solve_small(
     """
     (n, p), k = a.shape, b.shape[1]
     if p + k > _MOST_COLUMNS or n * (p + k) ** 2 > _MOST_PRODUCTS:
-        return None
-    if not (type(a) is type(b) is np.ndarray and is_plain(a) and is_plain(b)):
         return None
     reader = Reader([a, b], n)
     sums = gram.new_sums(reader.width, 1 + p)

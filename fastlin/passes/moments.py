@@ -84,7 +84,7 @@ class _Task:
     @property
     def is_tall(self) -> bool:
         n_rows, n_leading = self.block.n_rows, self.n_leading
-        return n_rows >= 4 * n_leading and n_rows * n_leading * self.width >= _FEW_PRODUCTS
+        return n_rows >= 2 * n_leading and n_rows * n_leading * self.width >= _FEW_PRODUCTS
 
     def _survey(self, slack: float, all_rows: bool = False) -> None:
         every = 1 if all_rows else -(-self.block.n_rows // _SAMPLE_ROWS)
@@ -146,26 +146,31 @@ class _Task:
         n_rows, m = self.block.n_rows, self.n_leading
         n_levels = sum(map(len, self.block.levels))
         look = min(round_up(3 * m + 4 * n_levels, self.reader.height), n_rows)
+        if 3 * look > n_rows:  # judging twice would cost more than it could save
+            look = n_rows
         self._survey(slack=1.0)
         self._clear()
         self._add_rounded(0, look)
-        n_sound, _, rest = self._judge(_MARGIN / 4)
+        n_sound, lower, rest = self._judge(_MARGIN if look == n_rows else _MARGIN / 4)
+        if n_sound < m and look == n_rows:
+            return None
         if n_sound < m:
             # Sorted or sparse columns can be collinear in the first rows alone.
             look, start = min(max(n_rows // 8, look), n_rows), look
             self._add_rounded(start, look)
-            n_sound, _, rest = self._judge(_MARGIN / 4)
+            n_sound, lower, rest = self._judge(_MARGIN)
             if n_sound < m:
                 return None
         slopes = None
         close = rest[m:] < 4 * _MARGIN * self.sums[0, m:, -1]
-        if n_sound < self.width or close.any():
+        if n_sound < self.width or (look < n_rows and close.any()):
             slopes, look = self._first_fit(), 0
             if slopes is None:
                 return None
             self._clear()
-        self._add_rounded(look, n_rows, _NO_CORRECTION if slopes is None else -slopes)
-        n_sound, lower, _ = self._judge(_MARGIN)
+        if look < n_rows:
+            self._add_rounded(look, n_rows, _NO_CORRECTION if slopes is None else -slopes)
+            n_sound, lower, _ = self._judge(_MARGIN)
         if n_sound < self.width or (slopes is not None and self._too_close(slopes)):
             return None
         if last_chance and slopes is None:
