@@ -27,6 +27,7 @@ from fastlin.kernels.simd import (
 )
 
 _BAND = 2 * STRIP  # columns that stay in the first-level cache while the others stream past
+_LINE_ROWS = 8
 _PREFETCHES = max(LANES // 4, 1)
 
 
@@ -39,14 +40,16 @@ def dot_tile(strip: Sequence[Pointer], others: Sequence[Pointer], place: Pointer
     """For each of the other columns, its dot products with the STRIP columns, as one vector."""
     height = place[FILLED]
     sums = [zeros(STRIP) for _ in others]
-    ahead = Lookahead(place, height // LANES, _PREFETCHES)
-    for r in loop(0, height, LANES):
+    steps = _LINE_ROWS // LANES  # a turn takes one cache line of each column
+    ahead = Lookahead(place, height // _LINE_ROWS, 2, cost=steps)
+    for first in loop(0, height, _LINE_ROWS):
         ahead.advance()
-        held = [column.load(r) for column in others]
-        for i, column in enumerate(strip):
-            a = column.load(r)
-            for b, row in zip(held, sums, strict=True):
-                row[i].add_product(a, b)
+        for r in (first + step * LANES for step in range(steps)):
+            held = [column.load(r) for column in others]
+            for i, column in enumerate(strip):
+                a = column.load(r)
+                for b, row in zip(held, sums, strict=True):
+                    row[i].add_product(a, b)
     return [lane_sums([cell.value for cell in row]) for row in sums]
 
 
