@@ -18,6 +18,7 @@ from fastlin.kernels.simd import (
     lane_sums,
     loop,
     minimum,
+    prefetch,
     select,
     splat,
     total,
@@ -26,6 +27,7 @@ from fastlin.kernels.simd import (
 )
 
 _BAND = 2 * STRIP  # columns that stay in the first-level cache while the others stream past
+_LINE_ROWS = 8
 _PREFETCHES = max(LANES // 4, 1)
 
 
@@ -38,14 +40,16 @@ def dot_tile(strip: Sequence[Pointer], others: Sequence[Pointer], place: Pointer
     """For each of the other columns, its dot products with the STRIP columns, as one vector."""
     height = place[FILLED]
     sums = [zeros(STRIP) for _ in others]
-    ahead = Lookahead(place, height // LANES, _PREFETCHES)
-    for r in loop(0, height, LANES):
+    steps = _LINE_ROWS // LANES  # a turn takes one cache line of each column
+    ahead = Lookahead(place, height // _LINE_ROWS, 2, cost=steps)
+    for first in loop(0, height, _LINE_ROWS):
         ahead.advance()
-        held = [column.load(r) for column in others]
-        for i, column in enumerate(strip):
-            a = column.load(r)
-            for b, row in zip(held, sums, strict=True):
-                row[i].add_product(a, b)
+        for r in (first + step * LANES for step in range(steps)):
+            held = [column.load(r) for column in others]
+            for i, column in enumerate(strip):
+                a = column.load(r)
+                for b, row in zip(held, sums, strict=True):
+                    row[i].add_product(a, b)
     return [lane_sums([cell.value for cell in row]) for row in sums]
 
 
@@ -97,13 +101,17 @@ def _triangle(
 
     def tile(i: Value, j: Value, width: int) -> None:
         strip, others = columns(a, i, STRIP, place), columns(b, j, width, place)
+        cells = [sums + ((j + k) * row_length + i) for k in range(width)]
+        for cell in cells:  # with wide data, the sums have left the cache since the last panel
+            prefetch(cell.address)
+            prefetch((cell + n_rows * row_length).address)
         if exact:
             bounds = [norms[0].load(i, STRIP) * norms[1][j + k] for k in range(width)]
             results = _exact_tile(strip, others, bounds, place)
         else:
             results = [(hi, splat(0.0, STRIP)) for hi in dot_tile(strip, others, place)]
-        for k, result in enumerate(results):
-            add_to(sums + (j + k) * row_length + i, n_rows * row_length, result)
+        for cell, result in zip(cells, results, strict=True):
+            add_to(cell, n_rows * row_length, result)
 
     for band in loop(0, n_strip, _BAND):
         # Groups of rows are counted from the bottom, so that only the diagonal cuts them short.
