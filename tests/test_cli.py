@@ -213,11 +213,43 @@ def test_predict_keeps_every_row_and_its_identifiers(command):
     new = f"zip,id,x\n1,007,01\n01,{2**70},NA\n01,=1+1,-2.0\n1,-3,0\n"
     assert command("predict m.npz new.csv --keep id,x", new=new) == (
         0,
-        f"id,x,prediction\n007,01,13.0\n{2**70},,\n'=1+1,-2.0,-3.0\n-3,0,11.0\n",
+        f"id,x,prediction\n007,01,13.0\n{2**70},NA,\n'=1+1,-2.0,-3.0\n-3,0,11.0\n",
         "fastlin: 1 of 4 rows have an empty result\n",
     )
     assert command("predict m.npz new.csv")[1] == 'prediction\n13.0\n""\n-3.0\n11.0\n'
     assert command("predict m.npz new.csv --keep id", new="id,x,zip\n")[1] == "id,prediction\n"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("header", "row", "empty"),
+    [
+        ("x,id", "1,a", ","),
+        ("x,id", "1,a", " , "),
+        ("x,id", "1,a", '"",""'),
+        ("x,id", "1,a", ",,,"),
+        ("x\tid", "1\ta", "\t"),
+        ("x id", "1 a", '"" ""'),
+        ("x", "1", '""'),
+        ("", "1", '""'),
+    ],
+)
+def test_a_row_of_empty_cells_gets_a_result_but_a_blank_line_does_not(
+    command, header, row, empty, end
+):
+    command("fit few.csv --target y --save line.npz", few="x,y\n0,1\n2,5\n")
+    new = end.join([header, empty, row, "", "  ", row, empty, ""])
+    assert command("predict line.npz new.csv", new=new)[1] == 'prediction\n""\n3.0\n3.0\n""\n'
+    if header:
+        assert (
+            command("predict line.npz new.csv --keep x")[1] == "x,prediction\n,\n1,3.0\n1,3.0\n,\n"
+        )
+
+
+def test_kept_identifiers_may_look_like_missing_marks(command):
+    new = "id,x,zip\nNA,1,1\nnull,NA,1\n,1,1\n"
+    out = command("predict m.npz new.csv --keep id", new=new)[1]
+    assert out == "id,prediction\nNA,13.0\nnull,\n,13.0\n"
 
 
 def test_predict_joins_files_into_parquet(command):
@@ -248,7 +280,7 @@ def test_predict_labels_and_probabilities(command):
     content = "@x,y\n-3,=a\n-1,=a\n1,-2\n3,-2\n"
     command("fit c.csv --target y --model lda --save c.npz", c=content)
     out = command("predict c.npz new.csv --keep @x", new="@x\n-1\nNA\n0.25\n")[1]
-    assert out == "'@x,prediction\n-1,'=a\n,\n0.25,-2\n"
+    assert out == "'@x,prediction\n-1,'=a\nNA,\n0.25,-2\n"
     table = pl.read_csv(command("predict c.npz new.csv --proba")[1].encode())
     assert (table.columns, table.row(1)) == (["probability_-2", "probability_=a"], (None, None))
     np.testing.assert_allclose(table.row(2), fastlin.load("c.npz").predict_proba([[0.25]])[0])

@@ -14,7 +14,9 @@ import pytest
 from fastlin import LinearRegression
 from fastlin.chunk import Coded, Request
 from fastlin.sources import frames
-from fastlin.sources.frames import FrameSource, series_part
+from fastlin.sources.arrays import ArraySource
+from fastlin.sources.columns import series_part
+from fastlin.sources.frames import FrameSource
 
 FEATURES = Request(target=None)
 LIBRARIES = {
@@ -158,6 +160,18 @@ def test_roles_are_found_by_name(convert):
 def test_bad_frames_are_refused(frame, message):
     with pytest.raises((TypeError, ValueError), match=message):
         first_column(frame)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[1, "2.5", None, pd.NA], ["b", "a", None, np.nan], np.array([1, 2**62, "NaT"], "M8[ns]")],
+)
+def test_arrays_and_frames_convert_alike(cells):
+    column = np.array(cells, object) if isinstance(cells, list) else cells
+    [chunk] = ArraySource(column[:, None]).chunks(FEATURES)
+    [part] = chunk.parts
+    expected = as_list(series_part(pd.Series(column, dtype=column.dtype), labels=False))
+    assert as_list(part if isinstance(part, Coded) else part.ravel()) == expected
 
 
 def test_no_frame_library_is_imported_unasked():

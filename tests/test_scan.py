@@ -324,3 +324,28 @@ def test_chunks_are_moderate_whatever_the_groups(suffix, size):
     assert all(chunk.first_row == chunk.target[0] for chunk in chunks)
     assert chunks[0].parts[1].ordered
     assert chunks[0].parts[1].levels.tolist() == levels.categories.to_list()
+
+
+@pytest.mark.parametrize("save", [pl.DataFrame.write_parquet, pl.DataFrame.write_ipc])
+def test_a_column_of_128_bits_leaves_a_file_readable(save):
+    x = list(range(700))
+    table = pl.DataFrame({"id": pl.Series(x, dtype=pl.Int128), "x": x, "g": "a", "y": x})
+    with open("run[1].data", "wb") as file:
+        save(table, file)
+    expected = {"x": x, "g": ["a"] * 700, "target": x}
+    assert read(scan("run[1].data", "y", ["x", "g"])) == expected
+    assert read(scan("run[1].data", "y")) == expected | {"id": x}
+
+
+def test_a_short_span_does_not_shrink_the_batches_of_its_row_group(monkeypatch):
+    pq.write_table(pa.table({"x": range(100), "y": range(100)}), "a.parquet")
+    sizes, batches = [], pq.ParquetFile.iter_batches
+
+    def recorded(file, size, *args):
+        sizes.append(size)
+        return batches(file, size, *args)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", recorded)
+    source = scan("a.parquet", "y")
+    monkeypatch.setattr(source.files[0], "_spans", lambda least: [(0, 1)])
+    assert (read(source), sizes) == ({"x": [0], "target": [0]}, [100])

@@ -10,6 +10,7 @@ import numpy as np
 from fastlin.block import Block, NotFinite, Pass
 from fastlin.features.categories import look_up, recode
 from fastlin.passes.linear import LinearMap
+from fastlin.passes.losses import target_columns
 
 _BIN_BITS = 12  # 2,048 to 4,097 bins span the fitted values
 
@@ -60,10 +61,13 @@ class PointsPass(Pass[Sample]):
     """A sample of the numeric terms, then the codes, then the targets or positions in `classes`."""
 
     size: int
+    n_targets: int
     classes: tuple = ()
 
     def summarise(self, block: Block) -> Sample:
-        arrays = [*block.features, *block.codes, *block.targets]
+        arrays = [*block.features, *block.codes]
+        if block.targets:
+            arrays.append(target_columns(block, self.n_targets))
         if block.labels is not None:
             arrays.append(recode(block.labels, look_up(block.classes, self.classes)))
         columns = [column for array in arrays for column in np.atleast_2d(block.existing(array).T)]
@@ -120,9 +124,9 @@ class BinsPass(Pass[tuple[Sample, Bins]]):
     size: int
 
     def summarise(self, block: Block) -> tuple[Sample, Bins]:
-        fitted, (y,) = self.prediction(block), block.targets
-        require_targets(y.size // len(y), fitted.shape[1])
-        y, fitted = (block.existing(a.reshape(len(a), -1)[:, self.target]) for a in (y, fitted))
+        fitted = self.prediction(block)
+        y = target_columns(block, fitted.shape[1])
+        y, fitted = (block.existing(columns[:, self.target]) for columns in (y, fitted))
         errors, weights = y - fitted, block.existing_weights()
         sample = Sample.of(block, [fitted, errors], self.size)
         exponent = _exponent(sample)
@@ -143,11 +147,3 @@ class BinsPass(Pass[tuple[Sample, Bins]]):
 
     def cycles_per_row(self, width: int) -> float:
         return self.prediction.cycles_per_row(width) + 100
-
-
-def require_targets(given: int, fitted: int) -> None:
-    if given != fitted:
-        raise ValueError(
-            f"y has {given} column(s), but the model predicts {fitted}. "
-            "Give the targets of the fit."
-        )

@@ -49,7 +49,8 @@ class Columns:
         target = model._target if has_target else None
         sweep = model._sweep(as_source(X, y), raw, target)
         classes = tuple(np.ravel(getattr(model, "classes_", ())).tolist())
-        sample = sweep.reduce(PointsPass(max(max_points, _FEWEST_FOR_TYPICAL), classes))
+        size, n_targets = max(max_points, _FEWEST_FOR_TYPICAL), model._solution().rule.n_outputs
+        sample = sweep.reduce(PointsPass(size, n_targets, classes))
         if sample is None:
             raise no_rows(sweep)
         order = np.argsort(self.numeric + coded)

@@ -15,7 +15,7 @@ from fastlin.estimators.base import as_source, no_rows, require_number
 from fastlin.estimators.classifier import Classifier
 from fastlin.estimators.regression import Regressor
 from fastlin.kernels import links
-from fastlin.passes.bins import BinsPass, require_targets
+from fastlin.passes.bins import BinsPass
 from fastlin.passes.linear import LinearMap
 from fastlin.plot.canvas import add_legend, add_rows, dot_size, labelled_axes, name_ticks
 from fastlin.plot.columns import Columns
@@ -59,8 +59,6 @@ def fit_curve(
         kind: [own(end) for end in model.predict_interval(data.rows({j: x}), level, kind)]
         for kind in (("prediction", "mean") if has_bands else ())
     }
-    if len(data.targets):
-        require_targets(len(data.targets), model._solution().rule.n_outputs)
     name = learned.design.targets[k] if learned.design.targets else data.target_name
     held = ", other columns held fixed" * (data.design.n_columns > 1)
     ax, entries = labelled_axes(ax, data.design.name(j), name + held), []

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_missing, is_plain
+from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_plain
 from fastlin.sources.base import Source
+from fastlin.sources.conversions import object_column, seconds
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "geopandas")
 
@@ -51,8 +52,7 @@ def _numbers(values: np.ndarray) -> np.ndarray:
         plain = _numbers(np.asarray(values.data))
         return np.where(values.mask, np.nan, plain) if values.mask.any() else plain
     if values.dtype.kind in "mM":
-        elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return elapsed / np.timedelta64(1, "s")
+        return seconds(values)
     return values if is_plain(values) else values.astype(np.float64)
 
 
@@ -60,33 +60,8 @@ def _feature_parts(values: np.ndarray) -> list[Part]:
     """Numbers, except for columns of text in an array of objects or strings."""
     with contextlib.suppress(ValueError, TypeError):
         return [_numbers(values)]
-    return [_object_column(column, f"x{j}") for j, column in enumerate(values.T)]
-
-
-def _object_column(values: np.ndarray, name: str) -> Part:
-    cells = np.ma.filled(values.astype(object), None).tolist()
-    for cell in cells:
-        if not (isinstance(cell, str) or is_missing(cell)):
-            float(cell)  # its TypeError names what cannot be a feature
-    position: dict[Any, int] = {}
-    codes = np.array(
-        [-1 if is_missing(c) else position.setdefault(c, len(position)) for c in cells]
-    )
-    levels = list(position)
-    numbers, words = np.full(len(levels) + 1, np.nan), []
-    for k, level in enumerate(levels):
-        try:
-            numbers[k] = float(level)
-        except ValueError:
-            words.append(level)
-    if not words:
-        return numbers[codes]
-    if 2 * len(words) <= len(levels) or not all(isinstance(level, str) for level in levels):
-        raise ValueError(
-            f"Column {name!r} holds numbers and also the text {words[0]!r}. Mend the value or "
-            "make it NaN; for categories, pass a frame with a categorical column."
-        )
-    return Coded(codes, np.array(levels))
+    cells = np.ma.filled(values.astype(object, copy=False), np.nan)
+    return [object_column(column, f"x{j}") for j, column in enumerate(cells.T)]
 
 
 def _labels(values: np.ndarray) -> np.ndarray:

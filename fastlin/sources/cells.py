@@ -9,7 +9,8 @@ from typing import Literal
 import polars as pl
 
 # "text" is found to hold categories and "verbatim" is declared to; "whole" is for class labels.
-Kind = Literal["number", "whole", "boolean", "date", "text", "verbatim"]
+# "carried" is only copied to the output, so NA is a value like any other.
+Kind = Literal["number", "whole", "boolean", "date", "text", "verbatim", "carried"]
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", "\\N")
 # These could be the name of a category, so they are missing only in other columns.
@@ -103,6 +104,8 @@ def refuse_ambiguous(values: pl.Series, origin: str) -> None:
 
 def convert(cells: pl.Series, kind: Kind, decimal: str | None, locate: Locate) -> pl.Series:
     """Cells as values of their column's kind, or an error naming the first that is not one."""
+    if kind == "carried":
+        return trimmed(cells, ("",))
     if kind in ("text", "verbatim"):
         written = cells.unique()
         if not (levels := trimmed(written)).equals(written):  # seldom, which spares the rows

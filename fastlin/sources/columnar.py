@@ -17,11 +17,21 @@ from fastlin.sources.cells import Kind
 from fastlin.sources.columns import arrow_column
 from fastlin.sources.frames import rows_per_chunk
 from fastlin.sources.paths import unreadable
+from fastlin.sources.polars_file import PolarsFile
 from fastlin.sources.selection import Header, Selection
 from fastlin.sources.table_file import TableFile, Task
 
 _BUFFER_BYTES = 4 << 10  # for each column; without a buffer, a row group is read whole
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def open_columnar(path: Path, parquet: bool) -> TableFile:
+    try:
+        return ColumnarFile(path, parquet)
+    except ValueError as error:
+        if not isinstance(error.__cause__, pa.ArrowNotImplementedError):
+            raise
+    return PolarsFile(path, parquet)
 
 
 class ColumnarFile(TableFile):
@@ -59,7 +69,8 @@ class ColumnarFile(TableFile):
         start, stop = spans[0][0], spans[-1][1]
         groups = [k for k, edge in enumerate(self._edges[:-1]) if start <= edge < stop]
         if self.parquet:
-            batches = self._parquet_batches(groups, selection, min(usual, stop - start))
+            n_stored = self._edges[groups[-1] + 1] - start
+            batches = self._parquet_batches(groups, selection, min(usual, n_stored))
         else:
             positions = sorted(map(self.header.names.index, selection.used))
             batches = self._arrow_batches(groups, positions, usual)

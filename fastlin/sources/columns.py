@@ -13,6 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from fastlin.chunk import Coded, Part, is_plain
+from fastlin.sources.conversions import object_column, seconds
 from fastlin.sources.selection import as_coded
 
 
@@ -48,7 +49,7 @@ def numpy_column(values: np.ndarray, name: str, labels: bool) -> Column:
         dtype = np.dtype(float) if kind == "f" else values.dtype.newbyteorder("=")
         return Deferred(values, lambda rows: rows.astype(dtype))
     if kind in "mM":
-        return Deferred(values, as_coded if labels else _seconds)
+        return Deferred(values, as_coded if labels else seconds)
     if kind in "SU":
         return Deferred(values, lambda rows: as_coded(rows.astype(str)))
     raise _unsupported(name, values.dtype)
@@ -79,15 +80,15 @@ def pandas_column(series: Any, name: str, labels: bool) -> Column:
     if dtype.kind == "M" or content in ("date", "datetime", "datetime64"):
         return Deferred(
             values,
-            lambda rows: _seconds(np.asarray(pd.to_datetime(rows, utc=True).tz_convert(None))),
+            lambda rows: seconds(np.asarray(pd.to_datetime(rows, utc=True).tz_convert(None))),
         )
     if content in ("timedelta", "timedelta64"):
-        return Deferred(values, lambda rows: _seconds(np.asarray(pd.to_timedelta(rows))))
+        return Deferred(values, lambda rows: seconds(np.asarray(pd.to_timedelta(rows))))
     if dtype.kind in "biuf":
         return Deferred(values, lambda rows: rows.to_numpy(dtype=float, na_value=np.nan))
     if not content:
         raise _unsupported(name, dtype)
-    return Deferred(series.to_numpy(), lambda rows: _object_numbers(rows, pd.isna(rows), name))
+    return Deferred(values, lambda rows: object_column(np.where(rows.isna(), np.nan, rows), name))
 
 
 def polars_column(series: Any, name: str, labels: bool) -> Column:
@@ -145,7 +146,7 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
     if text or (labels and not types.is_nested(kind)):
         return Deferred(array, factorise)
     if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
-        return Deferred(array, lambda rows: _seconds(to_numpy(rows)))
+        return Deferred(array, lambda rows: seconds(to_numpy(rows)))
     if numeric or types.is_boolean(kind) or types.is_decimal(kind) or types.is_null(kind):
         return Deferred(array, lambda rows: to_numpy(rows.cast(pa.float64(), safe=False)))
     raise _unsupported(name, kind)
@@ -156,24 +157,6 @@ READERS: dict[nw.Implementation, Reader] = {
     nw.Implementation.POLARS: polars_column,
     nw.Implementation.PYARROW: arrow_column,
 }
-
-
-def _seconds(times: np.ndarray) -> np.ndarray:
-    """Seconds since 1970, or of a duration. Splitting off the fraction makes every unit agree."""
-    whole = times.astype(f"{times.dtype.kind}8[s]")
-    return whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")  # NaT gives NaN
-
-
-def _object_numbers(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarray:
-    values = np.where(missing, np.nan, values)
-    for kind in dict.fromkeys(map(type, values)):
-        if issubclass(kind, str | complex | np.ndarray) or not hasattr(kind, "__float__"):
-            stray = next(value for value in values if type(value) is kind)
-            raise ValueError(
-                f"Column {name!r} is neither all numbers nor all text: it holds {stray!r:.60}. "
-                "Convert it with pandas.to_numeric, or with astype(str) if it holds categories."
-            )
-    return values.astype(float)
 
 
 def _unsupported(name: str, dtype: object) -> TypeError:

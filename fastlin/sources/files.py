@@ -98,6 +98,9 @@ class FileSource(Source):
         unknown = [name for name in judged if name not in self._kinds]
         self._kinds |= sample_kinds(texts, unknown, new_features)
         kinds: dict[str, Kind] = dict.fromkeys(selection.verbatim, "verbatim")
+        if request.target is None:
+            carried = set(selection.extras).difference(selection.features)
+            kinds |= dict.fromkeys(carried, "carried")
         kinds |= {name: self._kinds[name] for name in judged}
         for name in selection.labels:
             if name not in self._label_kinds:

@@ -9,12 +9,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fastlin.chunk import CHUNK_BYTES, Chunk, Missing, Request
+from fastlin.chunk import CHUNK_BYTES, Chunk, Missing, Request, is_plain
 from fastlin.sources.base import Source
-from fastlin.sources.columns import READERS, Deferred, is_plain, series_part
+from fastlin.sources.columns import READERS, Deferred
 from fastlin.sources.selection import Header, Key, Roles, Selection
-
-__all__ = ["FrameSource", "series_part"]
 
 # Joining memory chunks smaller than this is cheaper than sweeping each in place.
 MIN_ROWS_IN_PLACE = 16_384

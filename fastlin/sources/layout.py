@@ -52,7 +52,7 @@ class Layout:
     missing_marks: list[str]  # those that the first rows use
 
 
-Row = tuple[int, int, list[str]]  # lines before it, lines up to its end, and its cells
+Row = tuple[int, list[str]]  # the lines up to its end, and its cells
 
 
 def csv_reader(text: str, separator: str) -> Any:
@@ -65,12 +65,11 @@ def csv_reader(text: str, separator: str) -> Any:
 def _rows(text: str, separator: str) -> list[Row]:
     """The first rows that are not blank."""
     reader = csv_reader(text, separator)
-    rows, start = [], 0
+    rows = []
     try:
         for cells in islice(reader, SAMPLE_ROWS):
             if any(cells := [cell.strip() for cell in cells]):
-                rows.append((start, reader.line_num, cells))
-            start = reader.line_num
+                rows.append((reader.line_num, cells))
     except csv.Error:
         pass  # the rows so far are sample enough, and reading reports the line
     return rows
@@ -88,7 +87,7 @@ def find_layout(text: str, options: TextOptions, wanted: Collection[str]) -> Lay
 
     def merit(choice: tuple[str, int]) -> tuple[int, bool, bool, int]:
         mark, index = choice
-        cells, width = candidates[mark][index][2], widths[mark]
+        cells, width = candidates[mark][index][1], widths[mark]
         full = len(cells) == width and sum(map(bool, cells)) >= fills[mark]
         return len(set(cells).intersection(wanted)), full, width > 1, -index
 
@@ -99,32 +98,33 @@ def find_layout(text: str, options: TextOptions, wanted: Collection[str]) -> Lay
     if not choices:
         return None
     separator, index = best = max(choices, key=merit)
-    (start, end, first), *rest = candidates[separator][index:]
-    body = [cells for _, _, cells in rest]
+    (end, first), *rest = candidates[separator][index:]
+    body = [cells for _, cells in rest]
     has_header = merit(best)[0] > 0 or not _is_data(first, body)
     data = body if has_header else [first, *body]
     # Some programs end every row, but not the header, with a separator.
     trailing = bool(body) and all(len(row) == len(first) + 1 and not row[-1] for row in body)
+    title_end = candidates[separator][index - 1][0] if index else 0
     cells = {cell for row in data for cell in row}
     return Layout(
         separator,
         options.decimal or _decimal_mark(cells),
         first + [""] * trailing if has_header else None,
         len(first) + trailing,
-        end if has_header else start,
+        end if has_header else title_end,
         sorted({"NA"} | cells.intersection(MISSING) - {""}),
     )
 
 
 def _width(rows: list[Row]) -> int:
     """The usual number of cells, well below any title."""
-    counts = Counter(len(cells) for _, _, cells in rows[(len(rows) - 1) // 2 :])
+    counts = Counter(len(cells) for _, cells in rows[(len(rows) - 1) // 2 :])
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
 def _least_filled(rows: list[Row]) -> int:
     """Filled cells that tell a row of the table from a title padded with separators."""
-    most = max((sum(map(bool, cells)) for _, _, cells in rows), default=0)
+    most = max((sum(map(bool, cells)) for _, cells in rows), default=0)
     return min(most, max(2, most // 2 + 1))
 
 

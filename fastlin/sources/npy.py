@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fastlin.chunk import Chunk, Part
+from fastlin.chunk import Chunk, Part, is_plain
 from fastlin.sources.cells import Kind
-from fastlin.sources.columns import is_plain, numpy_column
+from fastlin.sources.columns import numpy_column
 from fastlin.sources.frames import rows_per_chunk
 from fastlin.sources.paths import unreadable
 from fastlin.sources.selection import Header, Selection

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastlin.chunk import Missing
 from fastlin.sources.base import Source, is_dask
-from fastlin.sources.columnar import ColumnarFile
+from fastlin.sources.columnar import open_columnar
 from fastlin.sources.files import FileSource
 from fastlin.sources.frames import FrameSource
 from fastlin.sources.layout import TextOptions
@@ -113,7 +113,7 @@ def _open(path: Path, options: TextOptions, names: set[str]) -> TableFile:
     with open_bytes(path) as stream:
         start = stream.read(8)
     if start.startswith((b"PAR1\x15", b"ARROW1\0")) or (start and path.suffix == ".parquet"):
-        return ColumnarFile(path, parquet=not start.startswith(b"ARROW1"))
+        return open_columnar(path, parquet=not start.startswith(b"ARROW1"))
     if start.startswith(b"\x93NUMPY"):
         return NpyFile(path)
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\xff\xff\xff\xff")):

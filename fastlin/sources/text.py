@@ -63,7 +63,8 @@ class TextFile(TableFile):
     def cells(self, names: Collection[str], block_bytes: int) -> Iterator[pl.DataFrame]:
         """Some columns as they are written, block by block."""
         for block, first_line in self._data_blocks(block_bytes):
-            yield self._parse(self._regular(block, first_line)[0], dict.fromkeys(names, pl.String))
+            regular, _ = self._regular(block, first_line, keep_empty=False)
+            yield self._parse(regular, dict.fromkeys(names, pl.String), self.layout.missing_marks)
 
     def _data_blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
         return self._blocks((self.options.skip_rows or 0) + self.layout.lines_before_data, size)
@@ -117,13 +118,15 @@ class TextFile(TableFile):
             name: pl.Float64 if direct and kinds[name] == "number" else pl.String
             for name in selection.used
         }
-        frame, lines = self._parse_tidy(block, types), None
+        marks = [] if "carried" in kinds.values() else self.layout.missing_marks
+        frame, lines = self._parse_tidy(block, types, marks), None
         if frame is None:
-            regular, lines = self._regular(block, first_line)
+            # A row of empty cells is padding to a fit, but a prediction owes it a result.
+            regular, lines = self._regular(block, first_line, keep_empty=not selection.targets)
             try:
-                frame = self._parse(regular, types)
+                frame = self._parse(regular, types, marks)
             except pl.exceptions.PolarsError:
-                frame = self._parse(regular, dict.fromkeys(types, pl.String))
+                frame = self._parse(regular, dict.fromkeys(types, pl.String), marks)
 
         def locate(row: int) -> str:
             return f"line {first_line + row if lines is None else lines[row]} of {self.origin}"
@@ -138,20 +141,24 @@ class TextFile(TableFile):
         chunk.row_word, chunk.row_numbers = "line", lines
         return chunk
 
-    def _parse_tidy(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame | None:
+    def _parse_tidy(
+        self, block: bytes, types: Mapping[str, Any], marks: list[str]
+    ) -> pl.DataFrame | None:
         """The block, if parsing alone proves that every line is a row of the right length.
 
         polars notices a long row only if it reads every column, and pads a short one with nulls.
         """
         if len(types) < self.layout.n_fields or _QUOTE in block or self.layout.separator == " ":
             return None
+        if self.layout.n_fields == 1 and (b" " in block or b"\t" in block):  # may be a blank line
+            return None
         try:
-            frame = self._parse(block, types)
+            frame = self._parse(block, types, marks)
         except pl.exceptions.PolarsError:
             return None
         return None if frame[self.header.names[-1]].has_nulls() else frame
 
-    def _parse(self, block: bytes, types: Mapping[str, Any]) -> pl.DataFrame:
+    def _parse(self, block: bytes, types: Mapping[str, Any], marks: list[str]) -> pl.DataFrame:
         """Some columns of a block in which each row has all its fields."""
         claim_polars()
         names, layout = self.header.names, self.layout
@@ -168,30 +175,38 @@ class TextFile(TableFile):
             separator=layout.separator,
             decimal_comma=layout.decimal == ",",
             # Every cell is compared with every mark, so leave out those that cannot occur.
-            null_values=[mark for mark in layout.missing_marks if ord(mark[0]) in block] or None,
+            null_values=[mark for mark in marks if ord(mark[0]) in block] or None,
         )
         frame.columns = list(used.values())
         return frame
 
-    def _regular(self, block: bytes, first_line: int) -> tuple[bytes, np.ndarray]:
-        """The block as strict CSV without blank rows, and the line on which each row begins."""
+    def _regular(self, block: bytes, first_line: int, keep_empty: bool) -> tuple[bytes, np.ndarray]:
+        """The block as strict CSV, and the line on which each row begins.
+
+        Blank lines are left out. So are rows of empty cells, unless `keep_empty`.
+        """
         separator, n_fields = self.layout.separator, self.layout.n_fields
         if not block.isascii():
             self._decode(block, first_line)
-        if separator != " " and (found := _filled_lines(block, ord(separator), n_fields)):
+        if separator != " " and (
+            found := _filled_lines(block, ord(separator), n_fields, keep_empty)
+        ):
             filled, lengths = found
             if not filled.all():
                 block = np.frombuffer(block, np.uint8)[np.repeat(filled, lengths)].tobytes()
             return block, first_line + np.flatnonzero(filled)
         reader, rewritten = csv_reader(self._decode(block, first_line), separator), io.StringIO()
         writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
-        lines, line = [], first_line
+        lines, line, written = [], first_line, block.split(b"\n")
         try:
             for row in reader:
                 if "".join(row).strip():
                     if len(row) != n_fields:
                         raise self._ragged(row, line)
                     writer.writerow(row)
+                    lines.append(line)
+                elif keep_empty and (len(row) > 1 or _QUOTE in written[line - first_line]):
+                    writer.writerow([""] * n_fields)
                     lines.append(line)
                 line = first_line + reader.line_num
         except csv.Error as error:
@@ -230,7 +245,7 @@ def _count(block: bytes, byte: int) -> int:
 
 
 def _filled_lines(
-    block: bytes, separator: int, n_fields: int
+    block: bytes, separator: int, n_fields: int, keep_empty: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Which lines are not blank, and their lengths; None unless each of them is one strict row."""
     text = np.frombuffer(block, np.uint8)
@@ -254,6 +269,10 @@ def _filled_lines(
     if doubtful.any():
         content = np.logical_and.reduce([text != byte for byte in filler])
         filled = np.logical_or.reduceat(content, ends - lengths + 1)
+    if keep_empty:
+        filled |= counts > 1
+        if _QUOTE in block:
+            filled[np.searchsorted(ends, quotes)] = True
     return (filled, lengths) if (counts[filled] == n_fields).all() else None
 
 
