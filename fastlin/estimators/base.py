@@ -22,7 +22,7 @@ from fastlin.features.basis import Basis
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
-from fastlin.features.inputs import declared_categorical
+from fastlin.features.inputs import declared_categorical, require_same_basis
 from fastlin.passes.linear import LinearMap, Scores
 from fastlin.passes.spread import SpreadPass, Unchanged
 from fastlin.runtime import thread_count
@@ -100,6 +100,7 @@ class Fitted(Generic[Value]):
 class Model(BaseEstimator):
     _target: ClassVar[Literal["numbers", "labels"]] = "numbers"
     _learned: Learned | None = None
+    _dropped_early = 0  # rows that partial_fit dropped before it had any to use
 
     basis: Mapping[Any, Any] | None
     unseen: str
@@ -197,6 +198,18 @@ class Model(BaseEstimator):
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
         return _sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
+
+    def _continuing_sweep(self, source: Source, design: Design) -> Sweep:
+        """A sweep over rows that are to join those of an earlier fit."""
+        require_same_basis(design, self.basis)
+        return self._sweep(source, design, self._target)
+
+    def _count_dropped(self, n_dropped: int) -> None:
+        """Take note of a call that left no row to learn from."""
+        if self._learned:
+            self._learned = replace(self._learned, n_dropped=self.n_dropped_ + n_dropped)
+        else:
+            self._dropped_early += n_dropped
 
     def _map_chunks(self, X: Any, rule: RowRule) -> Iterator[np.ndarray]:
         return self._sweep(as_source(X), self._solution().design, None).map(rule)

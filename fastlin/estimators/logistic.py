@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -104,9 +105,12 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         )
         design, classes = sweep.encoding.design, sweep.encoding.classes or ()
         totals = np.array([census.class_weights[label] for label in classes])
+        _require_ordinary_total(totals, "sample_weight")
         factors = class_factors(self.class_weight, classes, totals)
-        weights = totals * factors
+        with np.errstate(over="ignore"):
+            weights = totals * factors
         require_two_classes(classes, weights)
+        _require_ordinary_total(weights, "sample_weight times class_weight")
 
         # The model sees only the classes that have weight.
         present = weights > 0
@@ -214,6 +218,16 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
                 f"tol={self.tol} was not reached in {fit.n_iter} iterations. {cure}, or lower C."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _require_ordinary_total(weights: np.ndarray, name: str) -> None:
+    """The objective is divided by the total weight."""
+    total = sum(weights.tolist())
+    if not sys.float_info.min <= total < math.inf:
+        raise ValueError(
+            f"The sum of {name} {'overflows' if total > 1 else 'underflows'} float64. Divide the "
+            "weights by their largest, and multiply C by it."
+        )
 
 
 def _rule(design: Design, fit: LogisticFit, present: np.ndarray) -> LinearMap:

@@ -35,16 +35,19 @@ class OnePassModel(Model):
         settings, before = self._settings(), self._learned
         source = as_source(X, y, sample_weight)
         sweep = (
-            self._sweep(source, before.design, self._target)
+            self._continuing_sweep(source, before.design)
             if before
             else self._first_sweep(source, partial=True)
         )
         if sweep is None:
             return before
         added = self._summarise(sweep, settings, self._pass())
-        if before and added:
+        if added is None:
+            self._count_dropped(sweep.n_dropped)
+            return self._learned
+        if before:
             return self._combined(before, added)
-        return added or (before and replace(before, n_dropped=before.n_dropped + sweep.n_dropped))
+        return replace(added, n_dropped=added.n_dropped + self._dropped_early)
 
     def _combined(self, a: Learned, b: Learned) -> Learned:
         state = self._pass().merge(a.state, b.state)
@@ -76,4 +79,5 @@ class OnePassModel(Model):
             merged._learned = self._combined(a, replace(b, settings=settings))
         else:
             merged._learned = a or b
+            merged._count_dropped((self if b else other)._dropped_early)
         return merged

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from fastlin.block import Block, LevelSet, NotFinite, union
+from fastlin.block import Block, LevelSet, NotFinite
 from fastlin.chunk import Chunk, Request
 from fastlin.estimators.base import Fitted, Learned, Solution, as_source, flag, require_number
 from fastlin.estimators.classifier import (
@@ -23,7 +23,7 @@ from fastlin.estimators.classifier import (
     require_two_classes,
     sorted_classes,
 )
-from fastlin.features.categories import listing, look_up
+from fastlin.features.categories import all_levels, listing, look_up
 from fastlin.features.design import Design
 from fastlin.features.encoder import Encoder
 from fastlin.models.perceptron import PerceptronState, Schedule, class_steps, train
@@ -154,14 +154,13 @@ class Perceptron(Classifier):
             )
         before, source = self._learned, _replayable(as_source(X, y, sample_weight))
         sweep = (
-            self._sweep(source, replace(before.design, levels=None), self._target)
+            self._continuing_sweep(source, replace(before.design, levels=None))
             if before
             else self._first_sweep(source, repeated=True, partial=True)
         )
         census = sweep and sweep.reduce(CensusPass())
         if not (sweep and census and census.n_rows):
-            if before and sweep:
-                self._learned = replace(before, n_dropped=before.n_dropped + sweep.n_dropped)
+            self._count_dropped(sweep.n_dropped if sweep else 0)
             return self
 
         possible = {label: weight > 0 for label, weight in census.class_weights.items()}
@@ -173,8 +172,11 @@ class Perceptron(Classifier):
             earlier = zip(before.state.classes.tolist(), before.state.possible, strict=True)
             for label, was_possible in earlier:
                 possible[label] = was_possible or possible.pop(label, False)
-            levels = tuple(map(_with_new, before.design.levels or (), levels))
+            levels = tuple(map(all_levels, before.design.levels or (), levels))
             n_obs, n_dropped = n_obs + before.n_obs, n_dropped + before.n_dropped
+        else:
+            levels = _with_references(sweep.encoding.design, levels)
+            n_dropped += self._dropped_early
         known, design = sorted_classes(possible), sweep.encoding.design.frozen(levels)
         design.require_room(levels)
         if before and before.target.dtype != target.dtype:
@@ -345,14 +347,18 @@ def _carried(
     return blank.continuing(state, look_up(old_classes, classes), terms)
 
 
-def _with_new(known: LevelSet, found: LevelSet) -> LevelSet:
-    places = zip(found, look_up(found, known), strict=True)
-    return union(known, tuple(level for level, place in places if place < 0))
+def _with_references(design: Design, levels: tuple[LevelSet, ...]) -> tuple[LevelSet, ...]:
+    """A chosen reference level may be still to come, and the others are measured from it."""
+    chosen = [getattr(given.basis, "reference", None) for given in design.categoricals]
+    return tuple(
+        own if reference is None else all_levels(own, (reference,))
+        for own, reference in zip(levels, chosen, strict=True)
+    )
 
 
 def _declared(classes: Any, found: LevelSet) -> LevelSet:
     declared = tuple(np.ravel(classes).tolist())
-    if strangers := _with_new(declared, found)[len(declared) :]:
+    if strangers := all_levels(declared, found)[len(declared) :]:
         raise ValueError(
             f"y holds {listing(strangers)}, but classes lists only {listing(declared)}. "
             "List every label, or leave classes out."

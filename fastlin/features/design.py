@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -112,7 +113,7 @@ class Design:
                 terms += [f"{name}[{_spell(level)}]" for level in next(levels)[1:]]
             else:
                 terms += self._numeric_names(given)
-        return terms
+        return terms if self.is_plain else _numbered_repeats(terms)
 
     def term_names(self, terms: np.ndarray) -> list[str]:
         return [self.terms[j] for j in terms]
@@ -127,9 +128,8 @@ class Design:
             if isinstance(given.basis, Categorical):
                 width = len(next(levels)) - 1
                 level_terms += [n_terms, *range(n_terms, n_terms + width)]
-                level_values += [-1.0 if given.basis.coding == "sign" and width else 0.0] + [
-                    1.0
-                ] * width
+                reference = -1.0 if given.basis.coding == "sign" and width else 0.0
+                level_values += [reference] + [1.0] * width
             else:
                 width = self._width(given)
                 numeric += range(n_terms, n_terms + width)
@@ -250,6 +250,17 @@ def width_of(part: Part) -> int:
 def as_matrix(columns: Sequence[Part], rows: slice) -> np.ndarray:
     """Some rows of numeric columns, as the (columns, rows) that a basis takes."""
     return np.array([column[rows] for column in columns], dtype=float)
+
+
+def _numbered_repeats(names: list[str]) -> list[str]:
+    """Bases that share a column can make one name twice. The second "x" becomes "x#2"."""
+    taken, counts, distinct = set(names), Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        while counts[name] > 1 and f"{name}#{counts[name]}" in taken:
+            counts[name] += 1
+        distinct.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+    return distinct
 
 
 def _spell(level: Any) -> str:

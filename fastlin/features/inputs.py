@@ -13,6 +13,10 @@ from fastlin.features.categories import Categorical, listing, with_plain_dates
 from fastlin.features.design import Design, Input, as_matrix, width_of
 
 _PROBE_ROWS = 64
+_BASIS_CHANGED = (
+    "basis is not the one that the earlier rows were fitted with, so partial_fit cannot add to "
+    "them. Set it back, or start again with fit or a new model."
+)
 
 
 def declared_categorical(basis: Mapping[Any, Any] | None) -> frozenset[Hashable]:
@@ -52,14 +56,38 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
     return Design(n_columns, chunk.names, tuple(given), None, targets)
 
 
+def require_same_basis(design: Design, basis: Mapping[Any, Any] | None) -> None:
+    """Rows can be added to a fit only in the terms that it was made with."""
+    if basis is None and design.is_plain:
+        return
+    declared_categorical(basis)
+    unclaimed = [own for own in design.inputs if own.basis is not None]
+    for key, value in (basis or {}).items():
+        columns = _positions(key, design.names, design.n_columns)
+        same = [own for own in unclaimed if own.columns == columns and _made(own.basis, value)]
+        if not same:
+            raise ValueError(_BASIS_CHANGED)
+        unclaimed.remove(same[0])
+    if any(own.basis != Categorical() for own in unclaimed):  # text needs no entry
+        raise ValueError(_BASIS_CHANGED)
+
+
+def _made(used: Basis | Categorical | None, given: Any) -> bool:
+    """Whether this entry of `basis` leads to the basis that a design uses."""
+    if isinstance(used, Function):
+        return bool(used.function == given)
+    if isinstance(given, Basis) and not given.is_ready and type(used) is type(given):
+        return all(value in (None, vars(used)[name]) for name, value in vars(given).items())
+    return bool(used == given)
+
+
 def _declared(part: Part | None) -> tuple[Hashable, ...]:
     part = None if part is None else with_plain_dates(part)
     return tuple(part.levels.tolist()) if isinstance(part, Coded) and part.ordered else ()
 
 
 def _input(chunk: Chunk, n_columns: int, key: Any, value: Any, coded: dict[int, Coded]) -> Input:
-    keys, label = key if isinstance(key, tuple) else (key,), f"basis[{key!r}]"
-    columns = tuple(_position(own, chunk.names, n_columns) for own in keys)
+    columns, label = _positions(key, chunk.names, n_columns), f"basis[{key!r}]"
     if isinstance(value, type) or not columns:
         raise TypeError(
             f"{label} needs columns and an instance, such as fastlin.Polynomial(3), not {value!r}."
@@ -80,6 +108,11 @@ def _input(chunk: Chunk, n_columns: int, key: Any, value: Any, coded: dict[int, 
     trial = Design(n_columns, chunk.names, (Input(columns, Function(value)),))
     x = as_matrix(trial.select(chunk, label)[0], slice(0, None, -(-chunk.n_rows // _PROBE_ROWS)))
     return Input(columns, Function.probed(value, x, label))
+
+
+def _positions(key: Any, names: tuple[str, ...] | None, n_columns: int) -> tuple[int, ...]:
+    keys = key if isinstance(key, tuple) else (key,)
+    return tuple(_position(own, names, n_columns) for own in keys)
 
 
 def _position(key: Any, names: tuple[str, ...] | None, n_columns: int) -> int:

@@ -112,11 +112,11 @@ def fit_lda(
     Shrinkage moves S toward its mean variance times I or, if `standardised`, toward its diagonal.
     """
     covariance, scale = scatter.within, scatter.scale
+    damping = np.ones(len(scale))
     if shrinkage:
-        target = variances = covariance.rounded.diagonal()
+        target = covariance.rounded.diagonal()
         if not standardised:
-            relative = np.minimum(scale / scale.min(), 2.0**400) ** 2
-            target = (variances / relative).mean() * relative
+            target, damping = _mean_variance(target, scale)
         covariance = covariance * (1 - shrinkage) + np.diag(shrinkage * target)
     factor = Cholesky(covariance, scatter.floor(covariance))
     spreadless = _spreadless(scatter, factor) if len(factor.dropped) else factor.dropped
@@ -131,9 +131,9 @@ def fit_lda(
         combination = factor.dependencies()
         open_terms, collinear = undetermined(factor.dropped, combination), bool(combination.any())
     if collinear:  # the pseudo-inverse on standardised terms, so that units still do not matter
-        gains = np.isfinite(factor.floor) / np.sqrt(np.maximum(factor.squares, 1e-300))
+        unit = np.isfinite(factor.floor) / np.sqrt(np.maximum(factor.squares, 1e-300))
         with serial_blas(len(scale)):
-            whitener = np.linalg.pinv(factor.root() * gains, rtol=0).T * gains
+            whitener = np.linalg.pinv(factor.root() * unit, rtol=0).T * unit
             coef = Wide.of(gaps.rounded @ whitener.T @ whitener)
     else:
         whitener, coef = factor.whitener(), factor.solve(gaps)
@@ -141,11 +141,14 @@ def fit_lda(
     xbar = scatter.mean + middle
     centre = xbar.rounded
     offset = Wide.zeros(len(priors)).minus_dots(coef, gaps.scaled(0.5) + (xbar - centre))
+    gains = scale * damping
     with np.errstate(divide="ignore", over="ignore", under="ignore"):
         log_priors, in_units = np.log(priors), covariance.rounded / scale / scale[:, None]
+        np.fill_diagonal(in_units, covariance.rounded.diagonal() / gains / gains)
     if len(priors) == 2:
         coef, offset, log_priors = coef[1:] - coef[:1], offset[1:] - offset[:1], np.diff(log_priors)
-    rule = LinearMap(layout, coef.rounded * scale, offset.rounded + log_priors, centre / scale)
+    slopes = coef.rounded * gains * damping
+    rule = LinearMap(layout, slopes, offset.rounded + log_priors, centre / scale)
     means = (scatter.mean + scatter.gaps).rounded / scale
     return LinearDiscriminant(
         rule,
@@ -154,9 +157,23 @@ def fit_lda(
         in_units,
         open_terms,
         spreadless,
-        whitener * scale,
+        whitener * gains,
         gaps.rounded / scale,
     )
+
+
+def _mean_variance(variances: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the variances in the user's units, as each term's scale measures it.
+
+    For a tiny term beside a huge one that would overflow, so it comes times the square of a
+    damping, which is the second result and otherwise 1.
+    """
+    varies = variances > 0
+    exponents = np.frexp(scale)[1]
+    exponents -= exponents[varies].min(initial=exponents.max())
+    mean = np.ldexp(variances[varies], -2 * exponents[varies]).sum() / len(variances)
+    capped = np.minimum(exponents, 400)
+    return np.ldexp(mean, 2 * capped), np.ldexp(1.0, capped - exponents)
 
 
 def _spreadless(scatter: PooledScatter, within: Cholesky) -> np.ndarray:

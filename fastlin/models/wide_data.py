@@ -39,14 +39,11 @@ def fit_among_rows(
         moments = pool.holding(Block(p, [x.T])).reduce(MomentsPass())
     except NotFinite:
         return None
-    if moments is None or (moments.scale != 1).any() or not np.abs(y, dtype=float).max() < 1e100:
+    with np.errstate(over="ignore"):
+        slack = alpha / (np.ones(n) if weights is None else weights)
+    if moments is None or (moments.scale != 1).any() or not _is_moderate(y, slack):
         return None
-    kernel, slack = (
-        moments.uncentred()[1][1:, 1:-1],
-        alpha / (np.ones(n) if weights is None else weights),
-    )
-    if not slack.max() < 1e100:
-        return None
+    kernel = moments.uncentred()[1][1:, 1:-1]
     kernel[np.diag_indices(n)] += slack
     factor = Cholesky(kernel, 1e-16 * kernel.rounded.diagonal() + 1e-300)
     if factor.rank < n:
@@ -57,8 +54,10 @@ def fit_among_rows(
         intercept = a.sum() / for_ones.sum()
         a -= intercept[:, None] * for_ones
     coef = a @ Wide.of(x.T).T
-    centre = np.average(x, axis=0, weights=weights) if fit_intercept else np.zeros(p)
-    rss = (a.rounded**2 * slack * alpha).sum(axis=1)
+    shares = None if weights is None else weights / weights.max()  # their own sum may overflow
+    centre = np.average(x, axis=0, weights=shares) if fit_intercept else np.zeros(p)
+    residuals = a.rounded * slack
+    rss = (residuals * (alpha * a.rounded)).sum(axis=1)  # w * residual = alpha * a
     return DualFit(
         coef.rounded,
         intercept.rounded,
@@ -67,3 +66,9 @@ def fit_among_rows(
         rss,
         factor.root(),
     )
+
+
+def _is_moderate(y: np.ndarray, slack: np.ndarray) -> bool:
+    """Nothing here is scaled, so `a` must stay far from both ends of float64's range."""
+    sizes = np.abs(y, dtype=float).max(axis=0)
+    return bool(((sizes < 1e100) & ((sizes > 1e-100) | (sizes == 0))).all() and slack.max() < 1e100)
