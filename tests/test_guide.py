@@ -1,4 +1,4 @@
-"""The code in the guide and the README runs, and gives the figures that the text quotes."""
+"""The manual's code runs and gives the figures that the text quotes, and its links resolve."""
 
 import contextlib
 import re
@@ -34,6 +34,27 @@ def guide(tmp_path_factory):
 def test_readme(tmp_path):
     names = run_examples((ROOT / "README.md").read_text(encoding="utf-8"), tmp_path)
     assert_allclose(names["x"], [2, -3, 0.5], atol=0.01)
+
+
+@pytest.mark.parametrize("page", ["large-data", "classifiers", "inference"])
+def test_examples_run(page, tmp_path):
+    assert run_examples((ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), tmp_path)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = page.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert not broken
 
 
 def test_house_prices(guide):
