@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 import fastlin
 from fastlin.block import Pass
-from fastlin.estimators.base import as_source
+from fastlin.estimators.reading import as_source
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

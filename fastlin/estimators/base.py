@@ -1,14 +1,11 @@
-"""What every estimator shares: reading data, holding a fit, and predicting."""
+"""What every estimator shares: its fitted attributes, its sweeps, and predicting."""
 
 from __future__ import annotations
 
-import functools
-import math
-import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
@@ -18,53 +15,19 @@ from sklearn.exceptions import NotFittedError
 from fastlin.block import RowRule
 from fastlin.chunk import Request
 from fastlin.errors import RankWarning
-from fastlin.features.basis import Basis
+from fastlin.estimators.learned import Learned, Solution
+from fastlin.estimators.parameters import require_choice
+from fastlin.estimators.reading import as_source, must_learn_bases, sweep_type, with_learned_bases
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
 from fastlin.features.inputs import declared_categorical, require_same_basis
-from fastlin.passes.linear import LinearMap, Scores
-from fastlin.passes.spread import SpreadPass, Unchanged
+from fastlin.passes.linear import LinearMap
 from fastlin.runtime import thread_count
-from fastlin.sources.arrays import ArraySource
-from fastlin.sources.base import Source, is_dask
+from fastlin.sources.base import Source
 from fastlin.sweep import Sweep
 
 Value = TypeVar("Value")
-
-
-@dataclass(slots=True)
-class Solution:
-    """What a fit shows to its user."""
-
-    design: Design  # with its levels settled
-    rule: Scores  # the scores of a row
-    attributes: dict[str, Any]  # such as "coef_"
-
-
-class _State:
-    """A model's sums. Given as a functools.partial, they are taken only when first needed."""
-
-    def __get__(self, learned: Learned | None, owner: type | None = None) -> Any:
-        if learned is not None and isinstance(vars(learned)["state"], functools.partial):
-            vars(learned)["state"] = vars(learned)["state"]()
-        return learned and vars(learned)["state"]
-
-    def __set__(self, learned: Learned, value: Any) -> None:
-        vars(learned)["state"] = value
-
-
-@dataclass
-class Learned:
-    """All that an estimator knows. One assignment installs it, so a failed call changes nothing."""
-
-    design: Design
-    settings: dict[str, Any]  # the parameters at the time of the fit
-    n_obs: int
-    n_dropped: int
-    target: np.ndarray  # none of y's rows, to show its shape and dtype
-    state: _State = _State()
-    solution: Solution | None = None  # None until a result is asked for
 
 
 class Fitted(Generic[Value]):
@@ -175,29 +138,19 @@ class Model(BaseEstimator):
                 "iterator can be read only once. Pass chunks(function), with a function that "
                 "returns a new iterator."
             )
+        name, threads = type(self).__name__, thread_count(self.n_jobs)
         categorical = declared_categorical(self.basis)
-        unready = {
-            k: b for k, b in (self.basis or {}).items() if isinstance(b, Basis) and not b.is_ready
-        }
-        if unready and (partial or not source.replayable):
-            key, basis = next(iter(unready.items()))
-            raise ValueError(
-                f"The {basis.learns} of basis[{key!r}] must be learned from all the rows, which "
-                f"{'partial_fit' if partial else 'a bare iterator'} cannot go back to. Give "
-                f"{type(basis).__name__}({basis.learns}=...), or give fit a source from "
-                "chunks(function)."
-            )
-        request = Request(self._target, None, categorical, (), repeated or bool(unready))
-        threads = thread_count(self.n_jobs)
-        sweep = _sweep_type(source).discovering(
-            source, request, type(self).__name__, self.basis, threads, self.verbose
+        learns = must_learn_bases(self.basis, source, partial)
+        request = Request(self._target, None, categorical, (), repeated or learns)
+        sweep = sweep_type(source).discovering(
+            source, request, name, self.basis, threads, self.verbose
         )
-        return _with_learned_bases(sweep) if sweep and unready else sweep
+        return with_learned_bases(sweep) if sweep and learns else sweep
 
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
-        return _sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
+        return sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
 
     def _continuing_sweep(self, source: Source, design: Design) -> Sweep:
         """A sweep over rows that are to join those of an earlier fit."""
@@ -210,9 +163,6 @@ class Model(BaseEstimator):
             self._learned = replace(self._learned, n_dropped=self.n_dropped_ + n_dropped)
         else:
             self._dropped_early += n_dropped
-
-    def _map_chunks(self, X: Any, rule: RowRule) -> Iterator[np.ndarray]:
-        return self._sweep(as_source(X), self._solution().design, None).map(rule)
 
     def _map(self, X: Any, rule: RowRule, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
         """The rule's output for every row of X, in the form that `finish` gives it."""
@@ -228,7 +178,7 @@ class Model(BaseEstimator):
     def predict_chunks(self, X: Any) -> Iterator[np.ndarray]:
         """`predict`, chunk by chunk, for more rows than memory holds."""
         rule, finish = self._prediction()
-        return map(finish, self._map_chunks(X, rule))
+        return map(finish, self._sweep(as_source(X), self._solution().design, None).map(rule))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to exactly this path, for `fastlin.load`."""
@@ -237,65 +187,11 @@ class Model(BaseEstimator):
         save(self, path)
 
 
-def _with_learned_bases(sweep: Sweep) -> Sweep:
-    """Place knots and centres by one sweep over the rows that the fit will use."""
-    design = sweep.encoding.design
-    bases = {k: own.basis for k, own in enumerate(design.inputs) if isinstance(own.basis, Basis)}
-    raw = design.with_bases(dict.fromkeys(bases, Unchanged()))
-    unready = [k for k, basis in bases.items() if not basis.is_ready]
-    sweep.encoding = replace(sweep.encoding, design=raw)
-    samples = sweep.reduce(SpreadPass([raw.numeric_span(k) for k in unready]))
-    if samples is None:
-        raise no_rows(sweep)
-    for k, sample in zip(unready, samples, strict=True):
-        bases[k] = bases[k].learned(sample, design.describe(design.inputs[k].columns[0]))
-    sweep.encoding = replace(sweep.encoding, design=design.with_bases(bases))
-    return sweep
-
-
-def _sweep_type(source: Source) -> type[Sweep]:
-    if not source.partitioned:
-        return Sweep
-    from fastlin.dask_sweep import DaskSweep
-
-    return DaskSweep
-
-
-def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
-    if is_dask(X):
-        from fastlin.sources.dask_collections import DaskArraySource
-
-        return DaskArraySource(X, y, sample_weight)
-    if not isinstance(X, Source):
-        if isinstance(X, Iterator | str | os.PathLike) or callable(X):
-            raise TypeError(
-                f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, "
-                "target=...), and a generator in fastlin.chunks(...)."
-            )
-        return ArraySource(X, y, sample_weight)
-    if y is not None or sample_weight is not None:
-        raise ValueError(
-            "A source brings its own y and sample_weight. Leave them out here, and give them as "
-            "scan(..., target=, weights=) or in each chunk."
-        )
-    return X
-
-
-def no_rows(sweep: Sweep | None) -> ValueError:
-    if sweep is None:
-        return ValueError(
-            "The data have no rows (0 samples). Give at least one. A generator is empty once it "
-            "has been read: pass chunks(function) to read it again."
-        )
-    if sweep.n_dropped:
-        return ValueError(
-            f"No rows are left after dropping {sweep.n_dropped:,} incomplete ones. Look for a "
-            "column that is always missing, and leave it out of the features."
-        )
-    return ValueError("sample_weight is zero for all rows. Give at least one a positive weight.")
-
-
-def warn_of_collinearity(design: Design, terms: np.ndarray, outcome: str) -> None:
+def warn_of_collinearity(
+    design: Design,
+    terms: np.ndarray,
+    outcome: str = "the shortest coefficients that fit were chosen",
+) -> None:
     if len(terms):
         warnings.warn(
             f"The columns {listing(design.term_names(terms), 20)} are constant or "
@@ -304,28 +200,3 @@ def warn_of_collinearity(design: Design, terms: np.ndarray, outcome: str) -> Non
             RankWarning,
             stacklevel=4,
         )
-
-
-def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | numbers.Real | np.bool_ | None) or value not in choices:
-        options = ", ".join(map(repr, choices))
-        raise ValueError(
-            f"{name} cannot be {value!r}. Write {'one of ' * (len(choices) > 1)}{options}."
-        )
-
-
-def require_number(
-    name: str, value: Any, least: float = 0.0, most: float = math.inf, whole: bool = False
-) -> None:
-    """`least` and a finite `most` are allowed."""
-    kind = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)):
-        bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of at least {least:g}"
-        raise ValueError(
-            f"{name} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
-        )
-
-
-def flag(name: str, value: Any) -> bool:
-    require_choice(name, value, (True, False))
-    return bool(value)

@@ -11,7 +11,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastlin.block import LevelSet, RowRule
-from fastlin.estimators.base import Fitted, Model, as_source, no_rows, require_number
+from fastlin.estimators.base import Fitted, Model
+from fastlin.estimators.parameters import require_number
+from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.features.categories import listing, look_up
 from fastlin.features.encoder import require_classes
 from fastlin.kernels import links
@@ -46,11 +48,8 @@ class Classifier(ClassifierMixin, Model):
         """The share of rows whose label is predicted."""
         solution = self._solution()
         sweep = self._sweep(as_source(X, y, sample_weight), solution.design, "labels")
-        hits = sweep.reduce(
-            HitsPass(solution.rule.linked(links.LABEL), tuple(self.classes_.tolist()))
-        )
-        if hits is None:
-            raise no_rows(sweep)
+        task = HitsPass(solution.rule.linked(links.LABEL), tuple(self.classes_.tolist()))
+        hits = reduce_or_refuse(sweep, task)
         return float(hits[0] / hits[1])
 
 

@@ -12,31 +12,21 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastlin.block import LevelSet, union
 from fastlin.errors import SeparationWarning
-from fastlin.estimators.base import (
-    Fitted,
-    Learned,
-    Solution,
-    as_source,
-    require_choice,
-    require_number,
-    warn_of_collinearity,
-)
+from fastlin.estimators.base import Fitted, warn_of_collinearity
 from fastlin.estimators.classifier import (
     ProbabilisticClassifier,
     class_array,
     require_two_classes,
     sorted_classes,
 )
+from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.one_pass import OnePassModel
+from fastlin.estimators.parameters import require_choice, require_number
+from fastlin.estimators.reading import as_source
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
-from fastlin.models.discriminant import (
-    PooledScatter,
-    fisher_coordinates,
-    fit_lda,
-    fit_qda,
-    ledoit_wolf,
-)
+from fastlin.models.lda import PooledScatter, fisher_coordinates, fit_lda, ledoit_wolf
+from fastlin.models.qda import fit_qda
 from fastlin.passes.classes import POOLED, FourthPowersPass, PerClassPass, PooledPass
 from fastlin.passes.linear import LinearMap
 from fastlin.sweep import Sweep
@@ -100,7 +90,8 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
             )
 
 
-def _settle(learned: Learned) -> tuple[Design, LevelSet]:
+def design_and_classes(learned: Learned) -> tuple[Design, LevelSet]:
+    """With the levels and classes that the state holds, in their final order."""
     levels = learned.state.levels[: len(learned.design.categoricals)]
     design = learned.design if learned.design.levels else learned.design.frozen(levels)
     return design, sorted_classes(learned.state.classes)
@@ -136,7 +127,7 @@ def _warn_of_no_spread(design: Design, terms: np.ndarray) -> None:
 
 
 def _pool(learned: Learned) -> tuple[Design, LevelSet, PooledScatter]:
-    design, classes = _settle(learned)
+    design, classes = design_and_classes(learned)
     if POOLED not in learned.state.groups:
         require_two_classes(classes, np.zeros(len(classes)))
     moments = learned.state.groups[POOLED].with_levels((*(design.levels or ()), classes))
@@ -302,7 +293,7 @@ class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
         return PerClassPass()
 
     def _solve(self, learned: Learned) -> Solution:
-        design, classes = _settle(learned)
+        design, classes = design_and_classes(learned)
         groups = {
             label: moments.with_levels(design.levels or ()).expanded(design.layout)
             for label, moments in learned.state.groups.items()

@@ -11,10 +11,12 @@ import numpy as np
 
 from fastlin.block import Pass
 from fastlin.errors import RankWarning
-from fastlin.estimators.base import Learned, Model, as_source, no_rows
-from fastlin.estimators.classifier import Classifier, ProbabilisticClassifier, sorted_classes
-from fastlin.estimators.discriminant import DiscriminantAnalysis
+from fastlin.estimators.base import Model
+from fastlin.estimators.classifier import Classifier, ProbabilisticClassifier
+from fastlin.estimators.discriminant import DiscriminantAnalysis, design_and_classes
 from fastlin.estimators.folds import Split, split_rows, sweeps_twice
+from fastlin.estimators.learned import Learned
+from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import LeastSquares, Regressor, in_terms
 from fastlin.models.tables import GaussianNoise, gaussian_log_likelihood
 from fastlin.models.validation import HeldOut
@@ -38,20 +40,16 @@ def evaluate(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> 
     sweep = model._sweep(as_source(X, y, sample_weight), solution.design, model._target)
     if isinstance(model, Classifier):
         logistic = isinstance(model, ProbabilisticClassifier)
-        sums = _sums(sweep, MistakesPass(solution.rule, tuple(model.classes_.tolist()), logistic))
+        sums = reduce_or_refuse(
+            sweep, MistakesPass(solution.rule, tuple(model.classes_.tolist()), logistic)
+        )
         losses = _class_losses(sums)
     else:
         assert isinstance(solution.rule, LinearMap)
         sigma = _most_likely_sigma(model)
-        sums = _sums(sweep, ErrorsPass(solution.rule, sigma))
+        sums = reduce_or_refuse(sweep, ErrorsPass(solution.rule, sigma))
         losses = _regression_losses(sums, sigma)
     return losses | {"n_obs": sums["n_obs"], "n_dropped": sweep.n_dropped}
-
-
-def _sums(sweep: Sweep, task: Pass[Losses]) -> Losses:
-    if (sums := sweep.reduce(task)) is None:
-        raise no_rows(sweep)
-    return sums
 
 
 def _most_likely_sigma(model: Regressor) -> np.ndarray:
@@ -141,8 +139,7 @@ def _regression_folds(
 def _class_folds(
     model: DiscriminantAnalysis, whole: Learned, split: Split[Any], sweep: Sweep
 ) -> list[dict[str, Any]]:
-    classes = sorted_classes(whole.state.classes)
-    design = whole.design.frozen(whole.state.levels[: len(whole.design.categoricals)])
+    design, classes = design_and_classes(whole)
     passes: dict[Hashable, Pass[Losses]] = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RankWarning)  # a fold may just lack a level

@@ -10,7 +10,8 @@ from typing import Any, Generic
 import numpy as np
 
 from fastlin.block import Pass, State
-from fastlin.estimators.base import no_rows, require_number
+from fastlin.estimators.parameters import require_number
+from fastlin.estimators.reading import no_rows
 from fastlin.models.validation import complements
 from fastlin.passes.folds import ContiguousFolds, CountPass, Counts, Folds, FoldsPass, ListedFolds
 from fastlin.sources.base import Source

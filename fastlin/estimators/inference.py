@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastlin.chunk import Part
-from fastlin.estimators.base import Model, as_source, require_choice, require_number
+from fastlin.estimators.base import Model
+from fastlin.estimators.parameters import require_choice, require_number
+from fastlin.estimators.reading import as_source
 from fastlin.models.inference import ROBUST, Sandwich, Spread, sandwich
 from fastlin.models.tables import Wishes
 from fastlin.passes.quadratic import Interval

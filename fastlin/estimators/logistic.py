@@ -14,16 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlin.block import LevelSet
 from fastlin.errors import SeparationWarning
-from fastlin.estimators.base import (
-    Fitted,
-    Learned,
-    Solution,
-    as_source,
-    flag,
-    require_choice,
-    require_number,
-    warn_of_collinearity,
-)
+from fastlin.estimators.base import Fitted, warn_of_collinearity
 from fastlin.estimators.classifier import (
     ProbabilisticClassifier,
     class_array,
@@ -31,10 +22,14 @@ from fastlin.estimators.classifier import (
     require_two_classes,
 )
 from fastlin.estimators.inference import Inference, require_level
+from fastlin.estimators.learned import Learned, Solution
+from fastlin.estimators.parameters import flag, require_choice, require_number
+from fastlin.estimators.reading import as_source
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.kernels import links
-from fastlin.models.logistic import LogisticFit, Problem, fit_logistic
+from fastlin.models.logistic import LogisticFit, fit_logistic
+from fastlin.models.logistic_objective import Problem
 from fastlin.models.tables import Wishes, logistic_spread, logistic_summary, why_no_logistic_errors
 from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap
@@ -201,7 +196,7 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
 
     def _report(self, design: Design, fit: LogisticFit) -> None:
         open_terms = fit.undetermined[fit.undetermined >= 0]
-        warn_of_collinearity(design, open_terms, "the shortest coefficients that fit were chosen")
+        warn_of_collinearity(design, open_terms)
         if fit.outcome == "diverged":
             warnings.warn(
                 f"The column(s) {listing(design.term_names(fit.separating), 20)} separate the "

@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from fastlin.block import Pass
-from fastlin.estimators.base import Learned, Model, as_source, no_rows
+from fastlin.estimators.base import Model
+from fastlin.estimators.learned import Learned
+from fastlin.estimators.reading import as_source, no_rows
 from fastlin.sweep import Sweep
 
 

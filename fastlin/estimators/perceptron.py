@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,8 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastlin.block import Block, LevelSet, NotFinite
-from fastlin.chunk import Chunk, Request
-from fastlin.estimators.base import Fitted, Learned, Solution, as_source, flag, require_number
+from fastlin.estimators.base import Fitted
 from fastlin.estimators.classifier import (
     Classifier,
     class_array,
@@ -23,20 +22,20 @@ from fastlin.estimators.classifier import (
     require_two_classes,
     sorted_classes,
 )
+from fastlin.estimators.epochs import epochs, replayable
+from fastlin.estimators.learned import Learned, Solution
+from fastlin.estimators.parameters import flag, require_number
+from fastlin.estimators.reading import as_source
 from fastlin.features.categories import all_levels, listing, look_up
 from fastlin.features.design import Design
-from fastlin.features.encoder import Encoder
 from fastlin.models.perceptron import PerceptronState, Schedule, class_steps, train
 from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.perceptron import Learner
-from fastlin.passes.perceptron_order import Buckets, Fold, Shuffler, require_finite, shuffled
-from fastlin.sources.base import Source
-from fastlin.sources.spool import Spool
+from fastlin.passes.perceptron_order import Shuffler, require_finite
 from fastlin.sweep import Sweep
 
 _MOST_SHARDS = 1024
-_ENCODED_AT_ONCE = 1 << 17  # rows, to bound the temporaries
 
 
 class Perceptron(Classifier):
@@ -120,7 +119,7 @@ class Perceptron(Classifier):
         settings, source = self._settings(), as_source(X, y, sample_weight)
         before = self._learned if settings["warm_start"] else None
         if settings["max_iter"] == 1:
-            source = _replayable(source)
+            source = replayable(source)
         sweep, census = self._census(self._first_sweep(source, repeated=True))
         design, classes = sweep.encoding.design, sweep.encoding.classes or ()
         totals = np.array([census.class_weights[label] for label in classes])
@@ -152,7 +151,7 @@ class Perceptron(Classifier):
                 "class_weight='balanced' needs all the rows at once, so partial_fit cannot use it. "
                 "Give a dict of weights, or call fit with a source."
             )
-        before, source = self._learned, _replayable(as_source(X, y, sample_weight))
+        before, source = self._learned, replayable(as_source(X, y, sample_weight))
         sweep = (
             self._continuing_sweep(source, replace(before.design, levels=None))
             if before
@@ -230,7 +229,7 @@ class Perceptron(Classifier):
             settings["max_iter"], settings["tol"], self.n_iter_no_change, settings["average"]
         )
         shuffler = Shuffler(_seed(self.random_state)) if settings["shuffle"] else None
-        with contextlib.suppress(NotFinite), _epochs(sweep, n_rows, shuffler) as epoch:
+        with contextlib.suppress(NotFinite), epochs(sweep, n_rows, shuffler) as epoch:
             return train(state, learner, epoch, n_rows, schedule)
         sweep.fold(require_finite)  # names the row, if one is at fault
         raise ValueError(
@@ -254,67 +253,6 @@ class Perceptron(Classifier):
         }
         rule = LinearMap(learned.design.layout, coef, intercept, np.zeros(coef.shape[1]))
         return Solution(learned.design, rule, attributes)
-
-
-class _Recording(Source):
-    """An iterator's chunks, kept on disk so that the classes can be found before the epoch."""
-
-    def __init__(self, source: Source) -> None:
-        self._unread: Source | None = source
-        self._spool, self.missing = Spool(), source.missing
-
-    def chunks(self, request: Request) -> Iterator[Chunk]:
-        source, self._unread = self._unread, None
-        if source is None:
-            yield from (load() for load in self._spool.tasks())
-            return
-        for chunk in source.chunks(request):
-            self._spool.append(chunk)
-            yield chunk
-
-
-def _replayable(source: Source) -> Source:
-    return source if source.replayable else _Recording(source)
-
-
-@contextlib.contextmanager
-def _epochs(sweep: Sweep, n_rows: int, shuffler: Shuffler | None) -> Iterator[Fold]:
-    design = sweep.encoding.design
-    if block := _whole(sweep):
-        yield shuffled(block, shuffler) if shuffler else lambda visit: visit(block)
-    elif shuffler:
-        buckets = Buckets(n_rows, design.n_numeric, design.levels or (), shuffler)
-        with contextlib.closing(buckets):
-            yield buckets.fill(sweep.fold)
-    else:
-        yield sweep.fold
-
-
-def _whole(sweep: Sweep) -> Block | None:
-    """All the rows as one block, if their numeric columns can be read where they lie."""
-    source, design = sweep.source, sweep.encoding.design
-    if not sweep.in_memory or design.n_expanded:
-        return None
-    chunk = next(source.chunks(sweep.request))
-    if (length := chunk.n_rows) != source.count_rows():
-        return None
-    encoder = Encoder(sweep.encoding, chunk, source.missing)
-    if length <= _ENCODED_AT_ONCE:
-        return encoder.block(slice(0, length))[0]
-    codes = np.empty((1 + len(design.categoricals), length), np.int32)
-    exists = np.zeros(length, bool)
-    for start in range(0, length, _ENCODED_AT_ONCE):
-        rows = slice(start, start + _ENCODED_AT_ONCE)
-        part = encoder.block(rows)[0]
-        assert part.labels is not None
-        for target, own in zip(codes, (part.labels, *part.codes), strict=True):
-            target[rows] = own
-        exists[rows][slice(None) if part.rows is None else part.rows] = True
-    inputs = zip(design.inputs, encoder.columns, strict=True)
-    features = [np.asarray(x) for given, columns in inputs if given.basis is None for x in columns]
-    block = Block(length, features, [], encoder.weights, None, tuple(codes[1:]), part.levels)
-    block.labels = codes[0]
-    return block if exists.all() else block.select(np.flatnonzero(exists))
 
 
 def _carried(

@@ -10,19 +10,12 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from fastlin.block import Block, RowRule
-from fastlin.estimators.base import (
-    Fitted,
-    Learned,
-    Solution,
-    as_source,
-    flag,
-    no_rows,
-    require_choice,
-    require_number,
-    warn_of_collinearity,
-)
+from fastlin.estimators.base import Fitted, warn_of_collinearity
 from fastlin.estimators.inference import Inference, require_level
+from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.one_pass import OnePassModel
+from fastlin.estimators.parameters import flag, require_choice, require_number
+from fastlin.estimators.reading import as_source, reduce_or_refuse
 from fastlin.features.design import Design
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
@@ -37,7 +30,6 @@ from fastlin.passes.robust import Residuals
 from fastlin.summary import Summary, critical_value
 from fastlin.sweep import Sweep
 
-_SHORTEST = "the shortest coefficients that fit were chosen"
 _WIDE = 128  # columns
 
 
@@ -51,27 +43,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
 
     def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
         solution = self._solution()
-        return solution.rule, _first_column if solution.attributes[
-            "coef_"
-        ].ndim == 1 else np.asarray
+        flat = solution.attributes["coef_"].ndim == 1
+        return solution.rule, _first_column if flat else np.asarray
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over targets."""
         solution = self._solution()
         assert isinstance(solution.rule, LinearMap)
         sweep = self._sweep(as_source(X, y, sample_weight), solution.design, "numbers")
-        residuals = sweep.reduce(ResidualsPass(solution.rule))
-        if residuals is None:
-            raise no_rows(sweep)
+        residuals = reduce_or_refuse(sweep, ResidualsPass(solution.rule))
         return float(r_squared(residuals).mean()) if residuals.n_rows > 1 else np.nan
 
     def _fits(self, learned: Learned) -> tuple[Design, list[LeastSquaresFit]]:
         """One fit for all the targets, or one for each if each has a penalty of its own."""
         design, moments = in_terms(learned.design, learned.state)
-        alphas, fit_intercept = (
-            _penalties(learned),
-            learned.settings["fit_intercept"],
-        )
+        alphas, fit_intercept = _penalties(learned), learned.settings["fit_intercept"]
         if len(alphas) == 1:
             return design, [fit_least_squares(moments, fit_intercept, alphas[0])]
         return design, [
@@ -132,11 +118,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
         return self._present(learned, *self._fits(learned))
 
     def _present(self, learned: Learned, design: Design, fits: list[LeastSquaresFit]) -> Solution:
-        warn_of_collinearity(
-            design,
-            max((fit.undetermined for fit in fits), key=len),
-            _SHORTEST,
-        )
+        warn_of_collinearity(design, max((fit.undetermined for fit in fits), key=len))
         centre = fits[0].centre()
         rows = [(fit.coef, fit.rss, *fit.values_at(centre)) for fit in fits]
         coef, rss, intercept, offset = (
@@ -205,16 +187,16 @@ class LeastSquares(Regressor, OnePassModel):
 
     def _fit_if_wide(self, sweep: Sweep, settings: dict[str, Any]) -> Learned | None:
         """With far fewer rows than columns, the rows take less room and time than their moments."""
-        design, alpha, fit_intercept = (
-            sweep.encoding.design,
-            settings["alpha"],
-            settings["fit_intercept"],
-        )
-        if design.n_columns < _WIDE or not (
-            sweep.in_memory and design.is_plain and self.solver == "auto"
+        design, n_columns = sweep.encoding.design, sweep.encoding.design.n_columns
+        alpha, fit_intercept = settings["alpha"], settings["fit_intercept"]
+        if not (
+            n_columns >= _WIDE
+            and sweep.in_memory
+            and design.is_plain
+            and self.solver == "auto"
+            and np.size(alpha) == 1
+            and 1 < (sweep.source.count_rows() or 0) <= n_columns // 2
         ):
-            return None
-        if np.size(alpha) > 1 or not 1 < (sweep.source.count_rows() or 0) <= design.n_columns // 2:
             return None
         blocks: list[Block] = []
         sweep.fold(blocks.append)
@@ -229,13 +211,14 @@ class LeastSquares(Regressor, OnePassModel):
         fit = fit_among_rows(sweep, x, y, weights, np.ravel(alpha)[0], fit_intercept)
         if fit is None:
             return None
+        # Only summary, merge, partial_fit and the like need the moments.
         moments = functools.partial(
             self._pass().summarise, Block(len(x), [x], [y], weights, log_weight=block.log_weight)
         )
         learned = Learned(design, settings, len(x), sweep.n_dropped, sweep.target, moments)
-        warn_of_collinearity(design, np.arange(0 if alpha else design.n_columns), _SHORTEST)
+        warn_of_collinearity(design, np.arange(0 if alpha else n_columns))
         rule = LinearMap(design.layout, fit.coef, fit.at_centre, fit.centre)
-        rank = design.n_columns if alpha else len(x) - fit_intercept
+        rank = n_columns if alpha else len(x) - fit_intercept
         learned.solution = self._shown(learned, design, rule, fit.intercept, fit.rss, rank)
         return learned
 
@@ -243,7 +226,7 @@ class LeastSquares(Regressor, OnePassModel):
         """Add rows. The result is that of one fit to all the rows so far."""
         learned = self._add_rows(X, y, sample_weight)
         if learned:
-            _penalties(learned)
+            _penalties(learned)  # a wrong number of them is refused now, not at the solve
         self._learned = learned
         return self
 

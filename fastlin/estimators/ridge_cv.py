@@ -7,16 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlin.estimators.base import (
-    Fitted,
-    Learned,
-    as_source,
-    flag,
-    no_rows,
-    require_choice,
-    require_number,
-)
+from fastlin.estimators.base import Fitted
 from fastlin.estimators.folds import split_rows, sweeps_twice
+from fastlin.estimators.learned import Learned
+from fastlin.estimators.parameters import flag, require_choice, require_number
+from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import Regressor, in_terms
 from fastlin.models.least_squares import fit_least_squares
 from fastlin.models.validation import HeldOut, error_unit, leave_one_out_errors
@@ -97,9 +92,7 @@ class RidgeCV(Regressor):
         return self
 
     def _leave_one_out(self, sweep: Sweep, alphas: np.ndarray) -> tuple[Moments, np.ndarray]:
-        state = sweep.reduce(MomentsPass())
-        if state is None:
-            raise no_rows(sweep)
+        state = reduce_or_refuse(sweep, MomentsPass())
         if state.n_rows < 2:
             raise ValueError(
                 "Leaving out the only row (1 sample) leaves nothing to fit. Give more rows."

@@ -239,10 +239,8 @@ class Gaussian(Basis):
         return self.centres is not None
 
     def learned(self, values: np.ndarray, label: str) -> Gaussian:
-        count, spread = (
-            self.n_terms(1),
-            np.array([_deviation(_distinct(column, label)) for column in values.T]),
-        )
+        count = self.n_terms(1)
+        spread = np.array([_deviation(_distinct(column, label)) for column in values.T])
         if len(values) < count:
             raise ValueError(
                 f"{label} has only {len(values)} distinct values for {count} centres. Ask for "
@@ -258,10 +256,8 @@ class Gaussian(Basis):
         )
 
     def checked(self, n_columns: int, label: str) -> Gaussian:
-        if (self.centres and len(self.centres[0]) != n_columns) or len(self.width or (1,)) not in (
-            1,
-            n_columns,
-        ):
+        centres_fit = not self.centres or len(self.centres[0]) == n_columns
+        if not centres_fit or len(self.width or (1,)) not in (1, n_columns):
             raise ValueError(
                 f"The Gaussian of {label} needs centres and widths with {n_columns} coordinate(s)."
             )

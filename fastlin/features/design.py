@@ -224,14 +224,7 @@ class Design:
                 runs[-1] = (part, runs[-1][1], j + 1)
             else:
                 runs.append((part, j, j + 1))
-        return [
-            part
-            if isinstance(part, Coded) or part.ndim == 1
-            else part[:, start]
-            if stop == start + 1
-            else part[:, start:stop]
-            for part, start, stop in runs
-        ]
+        return [_columns_of(*run) for run in runs]
 
     def _as_numbers(self, part: Coded, column: int) -> np.ndarray:
         if len(part.levels) and part.levels.dtype.kind not in "biuf":
@@ -245,6 +238,12 @@ class Design:
 
 def width_of(part: Part) -> int:
     return 1 if isinstance(part, Coded) or part.ndim == 1 else part.shape[1]
+
+
+def _columns_of(part: Part, start: int, stop: int) -> Part:
+    if isinstance(part, Coded) or part.ndim == 1:
+        return part
+    return part[:, start] if stop == start + 1 else part[:, start:stop]
 
 
 def as_matrix(columns: Sequence[Part], rows: slice) -> np.ndarray:

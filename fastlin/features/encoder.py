@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
 from fastlin.block import Block, LevelSet
-from fastlin.chunk import Chunk, Coded, Missing, Part
-from fastlin.features.basis import Basis
+from fastlin.chunk import Chunk, Coded, Missing
 from fastlin.features.categories import (
     MISSING,
     UNSEEN,
@@ -22,6 +22,7 @@ from fastlin.features.categories import (
     with_plain_dates,
 )
 from fastlin.features.design import Design, as_matrix, width_of
+from fastlin.features.faults import first_fault, named_columns, named_targets, place
 from fastlin.kernels.panel import Reader
 from fastlin.kernels.survey import summarise_weights
 
@@ -130,8 +131,8 @@ class Encoder:
         if not sound.all():
             row = int(sound.argmin())
             raise ValueError(
-                f"sample_weight is {weights[row]} at {self._place(rows, row)}. Weights must be "
-                "finite and not negative; a weight of 0 leaves a row out."
+                f"sample_weight is {weights[row]} at {place(self.chunk, rows, row)}. Weights must "
+                "be finite and not negative; a weight of 0 leaves a row out."
             )
         weightless = weights == 0
         used = np.flatnonzero(~(weightless if absent is None else weightless | absent))
@@ -159,7 +160,7 @@ class Encoder:
                         row = int(unseen.argmax())
                         raise ValueError(
                             f"{column} has the level {levels[own[row]]!r} at "
-                            f"{self._place(rows, row)}, which the fit never saw. Set "
+                            f"{place(self.chunk, rows, row)}, which the fit never saw. Set "
                             f"unseen='reference' to treat it as {known[k][0]!r}, or "
                             "unseen='missing' to get a missing result."
                         )
@@ -185,82 +186,23 @@ class Encoder:
             used = block.existing_rows()
             if block.labels.min() == UNSEEN and len(bad := used[block.labels[used] == UNSEEN]):
                 if self.encoding.skip_other_classes:
-                    block.rows, block.n_rows, block.classes = (
-                        np.setdiff1d(used, bad),
-                        len(used) - len(bad),
-                        known,
-                    )
+                    block.rows, block.classes = np.setdiff1d(used, bad), known
+                    block.n_rows = len(block.rows)
                     return
                 raise ValueError(
-                    f"The label {block.classes[own[bad[0]]]!r} at {self._place(rows, bad[0])} is "
-                    f"not among the classes {listing(known)}. Mend it, or fit with every class "
-                    "present."
+                    f"The label {block.classes[own[bad[0]]]!r} at "
+                    f"{place(self.chunk, rows, bad[0])} is not among the classes "
+                    f"{listing(known)}. Mend it, or fit with every class present."
                 )
             block.classes = known
 
-    def _place(self, rows: slice, row: int) -> str:
-        chunk, position = self.chunk, (rows.start or 0) + row * (rows.step or 1)
-        number = (
-            chunk.first_row + position if chunk.row_numbers is None else chunk.row_numbers[position]
-        )
-        return f"{chunk.row_word} {number}" + (f" of {chunk.origin}" if chunk.origin else "")
-
-    def _named_columns(self, rows: slice) -> list[tuple[str, Part]]:
-        """Everything that can hold a bad value: the user's columns, then the terms made of them."""
-        design, made = self.design, list[tuple[str, Part]]()
-        given_columns: list[tuple[str, Part]] = []
-        for given, parts in zip(design.inputs, self.columns, strict=True):
-            columns = [column for part in parts for column in _split(part[rows])]
-            given_columns += zip(map(design.describe, given.columns), columns, strict=True)
-            if isinstance(given.basis, Basis):
-                names = given.basis.term_names([design.name(j) for j in given.columns])
-                terms = given.basis.expand(as_matrix(parts, rows))[0]
-                made += [
-                    (f"The term {name!r}", term) for name, term in zip(names, terms, strict=True)
-                ]
-        if self.target is not None:
-            targets = _split(self.target[rows])
-            default = ["y"] if len(targets) == 1 else [f"y[:, {k}]" for k in range(len(targets))]
-            labels = list(map(repr, self.chunk.target_names or ())) or default
-            given_columns += [(f"The target {n}", y) for n, y in zip(labels, targets, strict=True)]
-        return given_columns + made
-
     def explain(self, rows: slice) -> NoReturn:
         """Raise an error that points at the first value that is not a finite number."""
-        columns = self._named_columns(rows)
-        counts = (
-            np.ones(len(columns[0][1]), bool) if self.weights is None else self.weights[rows] > 0
-        )
-        if self.drops:
-            for label, column in columns:
-                if not label.startswith("The term"):
-                    counts &= ~_is_missing(column)
-        faults: list[tuple[int, int, str, Part]] = []
-        for label, column in columns:
-            bad = _is_missing(column)
-            if isinstance(column, np.ndarray) and column.dtype.kind == "f":
-                bad |= np.isinf(column)
-            if (bad := bad & counts).any():
-                faults.append((int(bad.argmax()), len(faults), label, column))
-        if not faults:
-            raise ValueError(
-                "The result overflows float64. Rescale the columns that hold huge values."
-            )
-        row, _, label, column = min(faults)
-        place = self._place(rows, row)
-        if label.startswith("The term"):
-            raise ValueError(
-                f"{label} is {np.asarray(column)[row]} at {place}. Choose a basis function that is "
-                "finite for every row, or leave such rows out."
-            )
-        if _is_missing(column)[row]:
-            raise ValueError(
-                f"{label} has a missing value (NaN) at {place}. Fill it in, or skip incomplete "
-                "rows by giving an estimator a source with missing='drop'."
-            )
-        raise ValueError(
-            f"{label} is infinite (inf) at {place}. Replace the value or remove the row."
-        )
+        given, made = named_columns(self.design, self.columns, rows)
+        if self.target is not None:
+            given += named_targets(self.target[rows], self.chunk.target_names)
+        used = np.ones(len(given[0][1]), bool) if self.weights is None else self.weights[rows] > 0
+        raise first_fault(given, made, used, self.drops, partial(place, self.chunk, rows))
 
 
 def require_classes(classes: LevelSet) -> None:
@@ -275,16 +217,6 @@ def require_classes(classes: LevelSet) -> None:
             f"The target has more than {MAX_CLASSES:,} classes. Check that it is the right column, "
             "or use a regression model."
         )
-
-
-def _split(part: Part) -> list[Part]:
-    return [part] if isinstance(part, Coded) or part.ndim == 1 else list(part.T)
-
-
-def _is_missing(column: Part) -> np.ndarray:
-    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
-        return np.isnan(column)
-    return encode(column)[0] == MISSING
 
 
 def _either(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:

@@ -73,10 +73,8 @@ class LeastSquaresFit:
         return root / (scale[1:m] * scale[0] ** 0.5)
 
     def singular_values(self) -> np.ndarray:
-        values, found = (
-            np.zeros(min(self.moments.n_rows, self.coef.shape[1])),
-            singular_values(self.root()),
-        )
+        values = np.zeros(min(self.moments.n_rows, self.coef.shape[1]))
+        found = singular_values(self.root())
         values[: len(found)] = found[: len(values)]
         return values
 
@@ -144,10 +142,8 @@ def fit_least_squares(
         if anchor is not None:
             combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor)
         combination *= scale[1:m] / scale[1 + dropped, None]
-        coef, open_terms = (
-            spread_over_dependents(coef, dropped, combination),
-            undetermined(dropped, combination),
-        )
+        coef = spread_over_dependents(coef, dropped, combination)
+        open_terms = undetermined(dropped, combination)
         beta[:, open_terms] = (coef / units)[:, open_terms]
     scaled_rss = np.maximum(rss.rounded, 0.0)
     fit = LeastSquaresFit(coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor)

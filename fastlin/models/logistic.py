@@ -1,53 +1,28 @@
-"""Logistic regression, binary and multinomial.
-
-The objective is (sum_i w_i loss_i + |coef|^2 / (2 C)) / sum_i w_i. Its unknowns theta are each
-class's intercept and slopes relative to class 0, on centred and standardised terms.
-"""
+"""Fitting logistic regression: a starting point, the minimum, and what is reported of it."""
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import lapack
 
 from fastlin.block import Rows
-from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_dependents, undetermined
-from fastlin.models.newton import Curvature, Minimum, Outcome, Point, minimise
-from fastlin.moments import Moments
+from fastlin.models.logistic_objective import Coordinates, LogisticObjective, Problem
+from fastlin.models.newton import Curvature, Minimum, Outcome, minimise
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import (
     FeaturesPass,
-    Likelihood,
-    LikelihoodPass,
-    MarginsPass,
-    UncertaintyPass,
     weigh_classes,
 )
 from fastlin.passes.sample import SamplePass, joined
 from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
-MAX_HESSIAN = 2_000  # unknowns, with more than two classes
 _SAMPLE_BYTES = 16 << 20
 _NO_TERMS = np.zeros(0, np.int64)
-
-
-@dataclass(frozen=True)
-class Problem:
-    layout: Layout
-    n_rows: int
-    class_weights: np.ndarray  # each class's total, with its factor; all positive
-    factors: np.ndarray | None
-    C: float
-    fit_intercept: bool
-    multinomial: bool  # the penalty is then on coefficients that sum to 0 over the classes
 
 
 @dataclass(slots=True)
@@ -67,270 +42,6 @@ class LogisticFit:
     factors: np.ndarray | None  # what class_weight multiplied their rows' weights by
 
 
-class Coordinates:
-    """The standardised terms, and which of them take part."""
-
-    def __init__(self, problem: Problem, moments: Moments) -> None:
-        scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
-        mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
-        squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
-        self._scatter, self._floor = gram[1:, 1:-1], noise_floor(squares, mean_squares)
-        # A mean within the spread may be an outlier's doing, and would swamp the other rows.
-        self.weight = moments.weight
-        self.scale, self.mean = scale, mean.rounded[1:] / scale
-        self.centre, self._moments = np.where(mean_squares > squares / 2, self.mean, 0.0), moments
-
-        # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
-        strength = 1 / (problem.C * problem.class_weights.sum())
-        varies = np.isfinite(self._floor)
-        spread = np.where(
-            varies, np.sqrt(np.abs(squares) / moments.weight) / scale, np.abs(self.centre)
-        )
-        spread = np.maximum(spread, math.sqrt(strength))
-        self.unit = np.ldexp(1.0, -np.frexp(np.append(0.75, np.where(spread > 0, spread, 0.75)))[1])
-        self.penalty = (math.sqrt(strength) * self.unit) ** 2
-        self.penalty[0] = 0.0
-        self.relative_unit = np.append(0.0, self.unit[1:] / self.unit[1:].max(initial=0))
-
-        self.free = np.ones(len(self.unit), bool)
-        self.free[0] = problem.fit_intercept
-        if not self.is_penalised:
-            self.free[1 + self.factor.dropped] = False
-
-    @functools.cached_property
-    def factor(self) -> Cholesky:
-        return Cholesky(self._scatter, self._floor)
-
-    def second_moments(self, moments: Moments | None = None) -> np.ndarray:
-        """The weighted mean of x x' for the standardised [1, terms] that take part."""
-        gram, gain = self.about_centre(moments or self._moments)
-        gain /= gain[0]
-        products = gram.rounded[:, :-1] * (gain / gram.rounded[0, 0]) * gain[:, None]
-        products = np.where(np.tri(len(gain), dtype=bool), products, products.T)
-        return products if self.free.all() else products[self.free][:, self.free]
-
-    def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
-        """The moments' cross-products about the centre, and the gains that standardise them."""
-        scale = moments.scale.copy()
-        point = np.zeros(len(scale))
-        point[1 : len(self.unit)] = self.centre * scale[1 : len(self.unit)]
-        scale[0], root = 1.0, math.sqrt(scale[0])
-        gain = 1 / (scale * root)
-        gain[: len(self.unit)] *= self.unit
-        return moments.about(point), gain
-
-
-class LogisticObjective:
-    def __init__(self, problem: Problem, rows: Rows, coordinates: Coordinates) -> None:
-        self.problem, self.rows, self.at = problem, rows, coordinates
-        self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
-        self.precise = False
-        self.separating = np.zeros(0)  # each term's part in a separation
-        self.hessian: Wide | np.ndarray | None = None  # the latest
-        self.curvature: Curvature | None = None  # its factors
-        self.condition = 1.0
-        self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
-        self._free = np.flatnonzero(np.concatenate([coordinates.free] * self.n_scores))
-        self.hessian_cost = self._cost(problem.n_rows)
-
-    def _cost(self, n_rows: int) -> float:
-        """Estimated in multiply-adds."""
-        k, layout = self.n_scores, self.problem.layout
-        size, width = k * (1 + layout.n_terms), 1 + len(layout.numeric)
-        if k > 1 and size > MAX_HESSIAN:
-            return math.inf
-        gradient = width * (2 * k + (12 if self.rows.in_memory else 60)) + 60 * k
-        products = width**2 / 2 + 4 * width + 20 + (width**2 + 600 if layout.has_levels else 0)
-        return (n_rows * products * k * (k + 1) / 2 + size**3 / 4 + 30 * size**2) / (
-            n_rows * gradient + 4e6
-        )
-
-    def scores(self, theta: np.ndarray) -> LinearMap:
-        at = self.at
-        return LinearMap(self.problem.layout, theta[:, 1:], theta[:, 0], at.centre, at.unit[1:])
-
-    def evaluate(self, theta: np.ndarray, hessian: bool) -> Point:
-        scale = 1 / self.problem.class_weights.sum()
-        task = LikelihoodPass(self.scores(theta), self.factors, scale, hessian, self.precise)
-        sums = self.rows.reduce(task)
-        assert sums is not None
-        curvature = self._curvature(sums) if hessian else None
-        if hessian and curvature is None:
-            self.precise = True
-            return self.evaluate(theta, hessian)
-        self.curvature = curvature or self.curvature
-        pull = self.coupling @ theta * self.at.penalty
-        loss = sums.loss + float(np.vdot(pull, theta)) / 2
-        return Point(theta, loss, (self._gradient(sums) + pull) * self.at.free, curvature)
-
-    def _gradient(self, sums: Likelihood) -> np.ndarray:
-        layout, at = self.problem.layout, self.at
-        if sums.residuals:
-            gram, gain = at.about_centre(sums.residuals[0].expanded(layout))
-            m = len(at.unit)
-            return gram.rounded[m:, :m] * gain[:m] * gain[m:, None]
-        if not layout.has_levels:
-            return sums.gradient
-        total, numeric = sums.gradient[:, :1], sums.gradient[:, 1:]
-        slopes = layout.gather(numeric / at.unit[1 + layout.numeric], sums.level_gradient)
-        slopes -= total * (at.centre - layout.numeric_only(at.centre))
-        return np.hstack([total, slopes * at.unit[1:]])
-
-    def _curvature(self, sums: Likelihood) -> Curvature | None:
-        """The factorised Hessian, or None if it needs more precise sums."""
-        at, free = self.at, self._free
-        pairs: Any = sums.curvatures
-        if sums.pairs:
-            moved = [
-                at.about_centre(moments.expanded(self.problem.layout)) for moments in sums.pairs
-            ]
-            pairs = [gram[:, :-1].mirrored().scaled(gain * gain[:, None]) for gram, gain in moved]
-            pairs = pairs if self.precise else [pair.rounded for pair in pairs]
-        hessian = self._assemble(pairs)
-        if len(free) < hessian.shape[0]:
-            hessian = hessian[free][:, free]
-
-        if self.precise:
-            # Dropping a direction without curvature would hide a slope along it.
-            hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
-            factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
-            self.hessian, self.condition = hessian, 1 / factor.pivots().min(initial=1)
-
-            def solve(vector: np.ndarray) -> np.ndarray:
-                return factor.solve(Wide.of(vector[None])).rounded[0]
-        else:
-            lower, failed = lapack.dpotrf(hessian, lower=True)
-            self.condition = (
-                math.inf if failed else (hessian.diagonal() / lower.diagonal() ** 2).max()
-            )
-            if self.condition > 1e9:
-                return None
-            self.hessian = hessian
-
-            def solve(vector: np.ndarray) -> np.ndarray:
-                return lapack.dpotrs(lower, vector, lower=True)[0]
-
-        def solve_free(gradient: np.ndarray) -> np.ndarray:
-            step = np.zeros(gradient.size)
-            step[free] = solve(gradient.ravel()[free])
-            return step.reshape(gradient.shape)
-
-        return Curvature(solve_free, "full")
-
-    def _assemble(self, pairs: Any) -> Any:
-        """The lower triangle, from each pair's S = sum w p_k p_l x x'. It takes Wide or float64."""
-        m, n_scores = len(self.at.unit), self.n_scores
-        if n_scores == 1:
-            return pairs[0] + np.diag(self.coupling[0, 0] * self.at.penalty)
-        hessian: Any = self.coupling[:, None, :, None] * np.diag(self.at.penalty)[:, None]
-        hessian = hessian.reshape(n_scores * m, n_scores * m)
-        if self.precise:
-            hessian = Wide.of(hessian)
-        elif isinstance(pairs, np.ndarray):
-            pairs = np.where(np.tri(m, dtype=bool), pairs, pairs.swapaxes(1, 2))
-        blocks, scatters = [slice(k * m, (k + 1) * m) for k in range(n_scores)], iter(pairs)
-        for k, own in enumerate(blocks):
-            hessian[own, own] += next(scatters)  # paired with class 0
-            for other in blocks[:k]:
-                scatter = next(scatters)
-                hessian[own, own] += scatter
-                hessian[other, other] += scatter
-                hessian[own, other] -= scatter
-        return hessian
-
-    def rough_curvature(self) -> Curvature:
-        """The Hessian as if each class were as likely in every row: share_k * E[x x'] + penalty."""
-        at, shares = self.at, self.problem.class_weights / self.problem.class_weights.sum()
-        second_moments, free = at.second_moments(), at.free
-        penalty = np.diag(at.penalty[free] * (1 if self.problem.multinomial else 2))
-        # Classes whose shares lie within a factor of four have one factorisation between them.
-        bands, solvers = np.floor(np.log(shares.max() / shares) / math.log(4)), []
-        for band in np.unique(bands):
-            share = shares[bands == band].mean()
-            stiffness = share / 2 * second_moments + penalty
-            stiffness[np.diag_indices_from(stiffness)] *= (
-                1 + 1e-10
-            )  # rounding must not make it fail
-            solvers.append(
-                (
-                    bands == band,
-                    share / shares[bands == band, None],
-                    lapack.dpotrf(stiffness.T, overwrite_a=True)[0],
-                )
-            )
-
-        def solve(gradient: np.ndarray) -> np.ndarray:
-            moves, step = (
-                np.vstack([-gradient.sum(axis=0), gradient])[:, free],
-                np.zeros(gradient.shape),
-            )
-            for classes, gains, upper in solvers:
-                moves[classes] = lapack.dpotrs(upper, moves[classes].T)[0].T * gains
-            step[:, free] = moves[1:] - moves[0]
-            return step
-
-        return Curvature(solve, "rough")
-
-    def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float:
-        """Entry by entry, down to a share of the typical one, and overall in the user's units."""
-        sizes, steps, slopes = np.abs(theta), np.abs(step), theta[:, 1:].ravel()
-        typical = math.sqrt(slopes @ slopes / max(len(slopes), 1))
-        by_entry = (steps / np.maximum(sizes, max(0.03 * typical, 1e-6))).max()
-        unit = self.at.relative_unit
-        return max(by_entry, (steps * unit).max() / max((sizes * unit).max(), 1e-6), 1e-300)
-
-    def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
-        """Separation: along some direction no row's own class loses ground, and some gain."""
-        if self.at.is_penalised or decrement > 1e-7:
-            return False
-        for direction in step, theta:
-            margins = self.rows.reduce(MarginsPass(self.scores(direction)))
-            if margins and margins[1] > 0.1 and margins[0] >= -1e-11 * margins[1]:
-                # Beside a far outlier's gain any loss looks small, so judge each row by itself too.
-                direction = direction * (np.abs(direction) > 1e-9 * np.abs(direction).max())
-                margins = self.rows.reduce(
-                    MarginsPass(self.scores(direction), self._sizes(direction))
-                )
-                if margins and margins[0] >= -1e-8:
-                    self.separating = np.abs(direction[:, 1:]).max(axis=0)
-                    return True
-        return False
-
-    def _sizes(self, theta: np.ndarray) -> LinearMap:
-        """A bound on the parts that add up to a row's scores, given its terms' absolute values."""
-        layout, coef = self.problem.layout, np.abs(theta[:, 1:]).sum(axis=0) * self.at.unit[1:]
-        signs = coef[layout.level_terms[layout.level_values < 0]].sum()
-        offset = np.abs(theta[:, 0]).sum() + coef @ np.abs(self.at.centre) + 2 * signs
-        return LinearMap(layout, coef[None], np.array([offset]), np.zeros(len(coef)))
-
-    def find_flat_directions(self, theta: np.ndarray) -> bool:
-        """Separation without a Hessian: some direction varies only where a class is settled."""
-        scores, at = self.scores(theta), self.at
-        margins = self.rows.reduce(MarginsPass(scores))
-        if not margins or margins[1] < 12:  # no probability is small enough
-            return False
-        everyone, strength = at.second_moments(), np.zeros(len(at.unit))
-        for k in range(self.n_scores + 1):
-            moments = self.rows.reduce(
-                UncertaintyPass(scores=scores, of_class=k, factors=self.factors)
-            )
-            assert moments is not None
-            own = at.second_moments(moments.expanded(self.problem.layout))
-            values, axes = linalg.eigh(own, everyone)
-            flat = np.abs(axes[:, values < 1e-7])
-            strength[at.free] = np.maximum(
-                strength[at.free], (flat / flat.max(axis=0, initial=0)).max(axis=1, initial=0)
-            )
-        if margins[0] > 0:  # every row is on its own class's side
-            strength = np.abs(theta).max(axis=0)
-        self.separating = strength[1:]
-        return bool(strength.any())
-
-    def sharpen(self) -> bool:
-        was_precise, self.precise = self.precise, True
-        return not was_precise
-
-
 def fit_logistic(
     rows: Rows, problem: Problem, tol: float, max_iter: int, start: LinearMap | None = None
 ) -> LogisticFit:
@@ -345,10 +56,9 @@ def fit_logistic(
         theta = _starting_point(problem, at, start)
         curvature = objective.rough_curvature() if objective.hessian_cost > 0.5 else None
         if sample and start is None:
-            preview = LogisticObjective(
-                replace(problem, n_rows=n_sampled, factors=None), sample, at
-            )
-            found = minimise(preview, theta, curvature, 0.3, 8)
+            sampled = replace(problem, n_rows=n_sampled, factors=None)
+            preview = LogisticObjective(sampled, sample, at)
+            found = minimise(preview, theta, curvature, tol=0.3, max_iter=8)
             if found.outcome == "converged":
                 theta = found.theta
                 if objective.hessian_cost < (0.5 if representative else 3):
@@ -357,9 +67,7 @@ def fit_logistic(
                     latest = preview.curvature or preview.evaluate(theta, hessian=True).curvature
                     assert latest is not None
                     curvature = Curvature(latest.solve, "sampled")
-        shares = problem.class_weights / problem.class_weights.sum()
-        cold_loss = -shares @ np.log(shares) if problem.fit_intercept else math.log(len(shares))
-        cold = _starting_point(problem, at, None), cold_loss
+        cold = _starting_point(problem, at, None), _loss_without_slopes(problem)
         minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised, cold)
         unchecked = not at.is_penalised and objective.hessian_cost == math.inf
         if (
@@ -400,6 +108,11 @@ def _starting_point(problem: Problem, at: Coordinates, start: LinearMap | None) 
         theta[:, 0] = start.offset + start.coef @ (at.centre - start.centre)
         theta[:, 1:] = start.coef / at.unit[1:]
     return theta * at.free
+
+
+def _loss_without_slopes(problem: Problem) -> float:
+    shares = problem.class_weights / problem.class_weights.sum()
+    return -shares @ np.log(shares) if problem.fit_intercept else math.log(len(shares))
 
 
 def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:

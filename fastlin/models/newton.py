@@ -97,29 +97,25 @@ def minimise(
             continue
         # A kept Hessian must be taken at the answer, not merely near it.
         if close and not (final_hessian and not (point.curvature and size <= tol / 10)):
-            return Minimum(
-                point.theta + step, "converged", min(math.ceil(iterations), max_iter) or 1, point
-            )
+            return Minimum(point.theta + step, "converged", _counted(iterations, max_iter), point)
         if size > 1e-3 and objective.recedes(point.theta, step, decrement):
             outcome = "diverged"
             break
         if iterations >= max_iter:
             break
 
-        idle, smallest = (
-            (0, size) if size < smallest or decrement > 1e-13 * point.loss else (idle + 1, smallest)
-        )
+        if size < smallest or decrement > 1e-13 * point.loss:
+            idle, smallest = 0, size
+        else:
+            idle += 1
         distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
         expected = _newton_rate(distance) if point.curvature and rate < 0.5 else rate
         hessian = age + 1 >= cost / 4 and _hessian_pays(
             cost, size / tol, expected, distance, least_doubt
         )
         hessian |= final_hessian and size * expected <= tol / 10
-        after = (
-            None
-            if idle > (8 if cost < math.inf else 50)
-            else _line_search(objective, point, step, bool(hessian))
-        )
+        patience = 8 if cost < math.inf else 50  # steps without progress
+        after = None if idle > patience else _line_search(objective, point, step, bool(hessian))
         if after is None:  # the curvature misleads, or rounding has caught up with the gradient
             stale = point.curvature is None and cost < math.inf and not idle
             if not (stale or objective.sharpen() or memory):
@@ -134,7 +130,11 @@ def minimise(
                 memory.append((moved, turned, 1 / bend))
         iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
         point, previous, age = after, size, age + 1
-    return Minimum(point.theta, outcome, min(math.ceil(iterations), max_iter) or 1, point)
+    return Minimum(point.theta, outcome, _counted(iterations, max_iter), point)
+
+
+def _counted(iterations: float, max_iter: int) -> int:
+    return min(math.ceil(iterations), max_iter) or 1
 
 
 def _newton_rate(distance: float) -> float:
@@ -149,12 +149,13 @@ def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doub
     def steps(excess: float, rate: float) -> float:
         return max(math.log(excess) / -math.log(rate), 0)
 
-    now, later = (
-        wait
-        + cost
-        + steps(excess * rate**wait * _DOUBT["full"], _newton_rate(distance * rate**wait))
-        for wait in (1, 2)
-    )
+    def total_cost(wait: int) -> float:
+        shrunk = rate**wait
+        return (
+            wait + cost + steps(excess * shrunk * _DOUBT["full"], _newton_rate(distance * shrunk))
+        )
+
+    now, later = total_cost(1), total_cost(2)
     return (
         cost < 0.3
         or (rate > 0.5 and cost < 5)

@@ -16,7 +16,8 @@ from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
 from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, lengths
 from fastlin.models.least_squares import LeastSquaresFit
-from fastlin.models.logistic import MAX_HESSIAN, LogisticFit
+from fastlin.models.logistic import LogisticFit
+from fastlin.models.logistic_objective import MAX_HESSIAN
 from fastlin.runtime import serial_blas
 from fastlin.summary import Summary
 

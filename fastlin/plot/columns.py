@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastlin.chunk import Chunk, Coded, Part, Request
-from fastlin.estimators.base import Model, as_source, no_rows, require_number
+from fastlin.estimators.base import Model
+from fastlin.estimators.parameters import require_number
+from fastlin.estimators.reading import as_source, no_rows
 from fastlin.features.categories import listing, look_up
 from fastlin.features.design import Input
 from fastlin.passes.bins import PointsPass

@@ -11,10 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import clone
 
-from fastlin.estimators.base import Model, as_source
+from fastlin.estimators.base import Model
 from fastlin.estimators.classifier import Classifier
 from fastlin.estimators.evaluation import cross_validate, evaluate
 from fastlin.estimators.inference import Inference
+from fastlin.estimators.reading import as_source
 from fastlin.estimators.regression import in_terms
 from fastlin.estimators.ridge_cv import RidgeCV
 from fastlin.models.least_squares import fit_least_squares

@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from fastlin.estimators.base import as_source, no_rows, require_number
 from fastlin.estimators.classifier import Classifier
+from fastlin.estimators.parameters import require_number
+from fastlin.estimators.reading import as_source, no_rows
 from fastlin.estimators.regression import Regressor
 from fastlin.kernels import links
 from fastlin.passes.bins import BinsPass

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.estimators.base import Learned, Model, Solution
+from fastlin.estimators.base import Model
 from fastlin.estimators.discriminant import (
     LinearDiscriminantAnalysis,
     QuadraticDiscriminantAnalysis,
 )
+from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.logistic import LogisticRegression
 from fastlin.estimators.perceptron import Perceptron
 from fastlin.estimators.regression import LinearRegression, Ridge
