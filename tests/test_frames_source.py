@@ -90,10 +90,23 @@ def test_types_that_only_pandas_has(series, expected):
 
 @every_library
 def test_numbers_are_read_in_place(convert):
-    frame = convert(pa.table({"a": np.arange(9.0), "b": np.arange(9)}))
+    frame = convert(pa.table({"a": np.arange(99.0), "b": np.arange(99)}))
     [once], [again] = (list(FrameSource(frame).chunks(FEATURES)) for _ in range(2))
     assert once.names == ("a", "b")
     assert all(map(np.shares_memory, once.parts, again.parts))
+
+
+@every_library
+@pytest.mark.parametrize("gap", [False, True])
+def test_one_row_is_predicted_as_it_is_among_many(convert, gap):
+    rng = np.random.default_rng(0)
+    columns = {"a": rng.random(40, np.float32), "b": rng.integers(9, size=40), "c": rng.random(40)}
+    columns["d"] = pa.array(rng.random(40) < 0.5, mask=gap & (np.arange(40) == 0))
+    table = pa.table(columns)
+    model = LinearRegression().fit(convert(table[1:]), rng.random(39))
+    frame = convert(table.select(["d", "c", "b", "a"]))
+    among_many, alone = (model.predict(FrameSource(f, missing="drop")) for f in (frame, frame[:1]))
+    np.testing.assert_allclose(alone, among_many[:1], rtol=1e-14)
 
 
 def test_a_single_block_is_one_part_and_numbered_columns_have_no_names():

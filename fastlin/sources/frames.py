@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import narwhals as nw
@@ -16,6 +16,8 @@ from fastlin.sources.selection import Header, Key, Roles, Selection
 
 # Joining memory chunks smaller than this is cheaper than sweeping each in place.
 MIN_ROWS_IN_PLACE = 16_384
+# So few rows are copied whole in less time than it takes to visit each column.
+MOST_ROWS_COPIED = 16
 
 
 class FrameSource(Source):
@@ -72,15 +74,27 @@ class FrameSource(Source):
                 yield selection.chunk(last - first, rows, first_row=start + first)
 
     def _matrix(self, selection: Selection) -> np.ndarray | None:
-        """The frame as one array, if it is stored as one and holds nothing but the features."""
-        # pandas has no public way to ask whether to_numpy would copy.
-        single_block = self.library.is_pandas() and getattr(
-            self.frame, "_can_fast_transpose", False
-        )
-        if not (single_block and selection.used == selection.features == self.header.names):
+        """A frame of nothing but numeric features as one array, where that is the quicker way."""
+        if not selection.used == selection.features == self.header.names:
             return None
-        matrix = self.frame._values  # unlike to_numpy, this never boxes dates as objects
-        return matrix if isinstance(matrix, np.ndarray) and is_plain(matrix) else None
+        # pandas has no public way to ask whether to_numpy would copy.
+        if self.library.is_pandas() and getattr(self.frame, "_can_fast_transpose", False):
+            matrix = self.frame._values  # unlike to_numpy, this never boxes dates as objects
+            return matrix if isinstance(matrix, np.ndarray) and is_plain(matrix) else None
+        if 0 < len(self.frame) <= MOST_ROWS_COPIED and not selection.verbatim:
+            return self._copied_numbers()
+        return None
+
+    def _copied_numbers(self) -> np.ndarray | None:
+        frame = self.frame
+        if self.library.is_polars():  # its to_numpy would hang in a forked process
+            rows = [frame.row(i) for i in range(len(frame))]
+            numeric = set(map(type, chain(*rows))) <= {float, int, bool}
+            return np.array(rows, float) if numeric else None
+        if self.library.is_pandas():
+            numeric = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes))
+            return frame.to_numpy(float) if numeric else None
+        return None
 
     def _series(self, names: tuple[str, ...]) -> list[Any]:
         if not self.library.is_pandas():

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from fastlin.sources.cells import MISSING, NUMBER, looks_numeric
@@ -68,7 +68,7 @@ def _rows(text: str, separator: str) -> list[Row]:
     rows = []
     try:
         for cells in islice(reader, SAMPLE_ROWS):
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := list(map(str.strip, cells))):
                 rows.append((reader.line_num, cells))
     except csv.Error:
         pass  # the rows so far are sample enough, and reading reports the line
@@ -80,7 +80,7 @@ def find_layout(text: str, options: TextOptions, wanted: Collection[str]) -> Lay
 
     The header is the row that holds most of the `wanted` names, or else the first full row.
     """
-    tables = {mark: _rows(text, mark) for mark in options.separator or SEPARATORS}
+    tables = {mark: _rows(text, mark) for mark in options.separator or SEPARATORS if mark in text}
     candidates = {mark: rows for mark, rows in tables.items() if _width(rows) > 1}
     if not candidates:  # one column, or columns apart by spaces
         candidates = {mark: _rows(text, mark) for mark in options.separator or ", "}
@@ -88,9 +88,10 @@ def find_layout(text: str, options: TextOptions, wanted: Collection[str]) -> Lay
     def merit(choice: tuple[str, int]) -> tuple[int, bool, bool, int]:
         mark, index = choice
         cells, width = candidates[mark][index][1], widths[mark]
-        full = len(cells) == width and sum(map(bool, cells)) >= fills[mark]
-        return len(set(cells).intersection(wanted)), full, width > 1, -index
+        full = len(cells) == width and _n_filled(cells) >= fills[mark]
+        return len(names.intersection(cells)), full, width > 1, -index
 
+    names = set(wanted)
     widths = {mark: _width(rows) for mark, rows in candidates.items()}
     fills = {mark: _least_filled(rows) for mark, rows in candidates.items()}
     n_tried = SAMPLE_ROWS if options.skip_rows is None else 1
@@ -105,14 +106,13 @@ def find_layout(text: str, options: TextOptions, wanted: Collection[str]) -> Lay
     # Some programs end every row, but not the header, with a separator.
     trailing = bool(body) and all(len(row) == len(first) + 1 and not row[-1] for row in body)
     title_end = candidates[separator][index - 1][0] if index else 0
-    cells = {cell for row in data for cell in row}
     return Layout(
         separator,
-        options.decimal or _decimal_mark(cells),
+        options.decimal or _decimal_mark(data),
         first + [""] * trailing if has_header else None,
         len(first) + trailing,
         end if has_header else title_end,
-        sorted({"NA"} | cells.intersection(MISSING) - {""}),
+        sorted({"NA"} | set(MISSING).intersection(chain(*data)) - {""}),
     )
 
 
@@ -122,24 +122,32 @@ def _width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
+def _n_filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
 def _least_filled(rows: list[Row]) -> int:
     """Filled cells that tell a row of the table from a title padded with separators."""
-    most = max((sum(map(bool, cells)) for _, cells in rows), default=0)
+    most = max((_n_filled(cells) for _, cells in rows), default=0)
     return min(most, max(2, most // 2 + 1))
 
 
 def _is_data(first: list[str], body: list[list[str]]) -> bool:
     """Whether the first row is no header: it has numbers wherever the next row has."""
-    if [cell for cell in first if cell] == [str(i) for i in range(sum(map(bool, first)))]:
+    if [cell for cell in first if cell] == [str(i) for i in range(_n_filled(first))]:
         return False  # pandas names columns 0, 1, 2
     pairs = zip(first, body[0] if body else first, strict=False)
     above_numbers = [cell for cell, below in pairs if looks_numeric(below) and cell not in MISSING]
     return bool(above_numbers) and all(re.fullmatch(r"[-+.,\deE]+", c) for c in above_numbers)
 
 
-def _decimal_mark(cells: set[str]) -> str | None:
+def _decimal_mark(rows: list[list[str]]) -> str | None:
     """The one mark that some number can only be read with."""
-    point, comma = (re.compile(NUMBER[mark]).fullmatch for mark in ".,")
-    readings = {(bool(point(cell)), bool(comma(cell))) for cell in cells}
-    marks = ["." if by_point else "," for by_point, by_comma in readings if by_point != by_comma]
-    return marks[0] if len(marks) == 1 else None
+
+    def needs(mark: str, other: str) -> bool:
+        reads, also_reads = (re.compile(NUMBER[own]).fullmatch for own in (mark, other))
+        telling = (cell for cell in chain(*rows) if mark in cell or cell.count(other) > 1)
+        return any(reads(cell) and not also_reads(cell) for cell in telling)
+
+    point, comma = needs(".", ","), needs(",", ".")
+    return None if point == comma else "." if point else ","

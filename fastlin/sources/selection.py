@@ -79,7 +79,8 @@ class Roles:
         categorical = frozenset(
             name
             for position, name in enumerate(features)
-            if request.categorical & {name, position, position - len(features)}
+            if request.categorical
+            and request.categorical & {name, position, position - len(features)}
         )
         selection = Selection(
             used=tuple(dict.fromkeys(numbers + extras)),

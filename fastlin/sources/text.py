@@ -137,7 +137,7 @@ class TextFile(TableFile):
             else column
             for column in frame.get_columns()
         ]
-        chunk = self._chunk(pl.DataFrame(columns), polars_column, selection, first_line)
+        chunk = self._chunk(pl.DataFrame(columns).rechunk(), polars_column, selection, first_line)
         chunk.row_word, chunk.row_numbers = "line", lines
         return chunk
 
