@@ -35,7 +35,7 @@ def predictions(model: Any, source: Source, proba: bool) -> Iterator[pl.DataFram
             return pl.DataFrame({names[0]: _decoded(Coded(values[:, 0], classes))})
         return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
 
-    tables = map(table, model._map_chunks(source, rule))
+    tables = map(table, model._sweep(source, model._solution().design, None).map(rule))
     yield next(tables, table(np.empty((0, rule.n_outputs), rule.dtype)))
     yield from tables
 
