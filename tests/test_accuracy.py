@@ -209,3 +209,13 @@ def test_partial_fit_keeps_its_digits_under_a_residual_that_dwarfs_the_fit(resid
         model.partial_fit(X, y + sign * noise)
     design = np.column_stack([np.ones(len(X)), X])
     np.testing.assert_allclose(model.coef_, np.linalg.lstsq(design, y)[0][1:], rtol=1e-10)
+
+
+@pytest.mark.parametrize("offset", [0.0, 1000.0])
+def test_a_perfect_fit_of_many_rows_keeps_all_its_digits(offset):
+    X = np.random.default_rng(0).integers(-999, 999, size=(100_000, 9)) + offset
+    coef = np.arange(1.0, 10.0)
+    model = LinearRegression().fit(X, X @ coef + 5)
+    np.testing.assert_allclose(model.coef_, coef, rtol=1e-15)
+    assert model.intercept_ == pytest.approx(5, abs=1e-11)
+    assert 0 <= model.rss_ < 1e-26 * np.sum((X @ coef) ** 2)

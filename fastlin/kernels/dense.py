@@ -76,10 +76,10 @@ def _reduce_rows(
 @kernel
 def judge(
     sums: np.ndarray, n_leading: int, rest: np.ndarray, lower: np.ndarray, strip: np.ndarray
-) -> int:
-    """Cholesky's method in float64, with `rest` for the diagonal. Count the columns that it passes.
+) -> bool:
+    """Cholesky's method in float64, with `rest` for the diagonal. Return whether the features pass.
 
-    With `rest` at (1 - margin) times the diagonal, it passes all exactly when the scaled matrix
+    With `rest` at (1 - margin) times the diagonal, they pass exactly when the scaled matrix
     has no eigenvalue below the margin. Each target is judged against the features alone. `rest`
     ends as the squared pivots, and `lower`, zeros of (q + 8, m + 8), as L without its diagonal.
     """
@@ -90,7 +90,7 @@ def judge(
             _reduce_rows(sums, lower, first, start, place, strip)
         for i in range(first, min(first + STRIP, n_leading)):
             if not rest[i] > 0:
-                return i
+                return False
             gain = 1 / np.sqrt(rest[i])
             for j in range(i + 1, width):
                 entry = strip[j, i - first]
@@ -98,10 +98,7 @@ def judge(
                     entry -= strip[j, k - first] * strip[i, k - first]
                 strip[j, i - first] = lower[j, i] = entry * gain
                 rest[j] -= (entry * gain) * (entry * gain)
-    for j in range(n_leading, width):
-        if not rest[j] > 0:
-            return j
-    return width
+    return True
 
 
 @inlined

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,8 @@ SOLVERS = ("auto", "cholesky", "qr")
 _MARGIN = 2.0**-13
 # Residuals formed in float64 keep 11 digits of their sum while it is this share of the fit's.
 _CLOSEST_FIT = 2.0**-30
+# Below this share the residuals are rounding noise, which no method has digits of.
+_PERFECT_FIT = 2.0**-90
 # With fewer products than this, trying float64 first would cost more than it could save.
 _FEW_PRODUCTS = 1 << 19
 _PRODUCTS_PER_CALL = 1 << 31  # returning to Python this often lets Ctrl-C through
@@ -68,6 +71,12 @@ class MomentsPass(Pass[Moments]):
     def min_rows(self, sample: Callable[[], Block]) -> int:
         counts = [len(levels) for levels in sample().levels]
         return 16 * sum(counts) + pair_entries(counts) // 2
+
+
+class _Judgement(NamedTuple):
+    features_pass: bool
+    lower: np.ndarray  # the Cholesky factor, below its diagonal
+    pivots: np.ndarray  # the squares of its diagonal; a target passes if its own is positive
 
 
 class _Task:
@@ -140,51 +149,71 @@ class _Task:
     def checked(self, last_chance: bool) -> Moments | None:
         """Float64 sums, or None if the block is too ill conditioned for them.
 
-        A look at the first rows usually avoids doing the block twice. Where only the targets are
-        close to the features, the sums are taken of residuals from those rows' fit instead.
+        Where only the targets are close to the features, the sums are taken of residuals from a
+        fit to the first rows instead.
         """
-        n_rows, m = self.block.n_rows, self.n_leading
-        n_levels = sum(map(len, self.block.levels))
-        look = min(round_up(3 * m + 4 * n_levels, self.reader.height), n_rows)
-        if 3 * look > n_rows:  # judging twice would cost more than it could save
-            look = n_rows
-        self._survey(slack=1.0)
-        self._clear()
-        self._add_rounded(0, look)
-        n_sound, lower, rest = self._judge(_MARGIN if look == n_rows else _MARGIN / 4)
-        if n_sound < m and look == n_rows:
+        n_rows, m, slopes = self.block.n_rows, self.n_leading, None
+        done, judged = self._look()
+        if not (judged.features_pass and np.isfinite(judged.pivots).all()):
             return None
-        if n_sound < m:
-            # Sorted or sparse columns can be collinear in the first rows alone.
-            look, start = min(max(n_rows // 8, look), n_rows), look
-            self._add_rounded(start, look)
-            n_sound, lower, rest = self._judge(_MARGIN)
-            if n_sound < m:
+        safety = 4 * _MARGIN if done < n_rows else 0  # the other rows may fit a little closer
+        if not (judged.pivots[m:] > safety * self.sums[0, m:, -1]).all():
+            if self.block.codes:
                 return None
-        slopes = None
-        close = rest[m:] < 4 * _MARGIN * self.sums[0, m:, -1]
-        if n_sound < self.width or (look < n_rows and close.any()):
-            slopes, look = self._first_fit(), 0
-            if slopes is None:
-                return None
+            slopes = self._fit_so_far()
             self._clear()
-        if look < n_rows:
-            self._add_rounded(look, n_rows, _NO_CORRECTION if slopes is None else -slopes)
-            n_sound, lower, _ = self._judge(_MARGIN)
-        if n_sound < self.width or (slopes is not None and self._too_close(slopes)):
+            self._add_rounded(0, done, -slopes)
+            if not self._passes(judged := self._judge(_MARGIN / 4), slopes):
+                return None
+        if done < n_rows or slopes is not None:
+            self._add_rounded(done, n_rows, _NO_CORRECTION if slopes is None else -slopes)
+            judged = self._judge(_MARGIN)
+        if not self._passes(judged, slopes):
             return None
-        if last_chance and slopes is None:
-            explained, by_chance = (lower[m:, 1:] ** 2).sum(axis=1), (4 * m + 30) / n_rows
-            if (explained < by_chance * self.sums[0, m:, -1]).any():
-                if self.block.codes:
-                    return None
-                self._redo_targets_exactly()
+        if last_chance and slopes is None and self._explains_nothing(judged):
+            if self.block.codes:
+                return None
+            self._redo_targets_exactly()
         moments = self._finish(CHECKED)
-        if self.verdict != dense.SOUND and (
-            self.verdict != dense.MAYBE_EMPTY or self._frame_changes(1.0)
-        ):
+        harmless = self.verdict == dense.MAYBE_EMPTY and not self._frame_changes(1.0)
+        if not (self.verdict == dense.SOUND or harmless):
             return None
         return moments if slopes is None else _add_back(moments, slopes)
+
+    def _look(self) -> tuple[int, _Judgement]:
+        """Sum and judge the first rows, which usually avoids doing the whole block twice."""
+        n_rows, n_levels = self.block.n_rows, sum(map(len, self.block.levels))
+        first = round_up(3 * self.n_leading + 4 * n_levels, self.reader.height)
+        self._survey(slack=1.0)
+        self._clear()
+        if 3 * first > n_rows:  # judging twice would cost more than it could save
+            self._add_rounded(0, n_rows)
+            return n_rows, self._judge(_MARGIN)
+        self._add_rounded(0, first)
+        if (judged := self._judge(_MARGIN / 4)).features_pass or n_rows // 8 <= first:
+            return first, judged
+        self._add_rounded(first, n_rows // 8)  # sparse columns can be collinear in a few rows
+        return n_rows // 8, self._judge(_MARGIN)
+
+    def _passes(self, judged: _Judgement, slopes: np.ndarray | None) -> bool:
+        m, sums = self.n_leading, self.sums[0]
+        if not np.isfinite(sums[m:, -1]).all():
+            return False
+        targets_pass = judged.pivots[m:] > 0
+        if slopes is not None:
+            fitted, residual = (slopes * slopes * sums.diagonal()[:m]).sum(axis=1), sums[m:, -1]
+            targets_pass &= residual >= _CLOSEST_FIT * fitted
+            targets_pass |= residual <= _PERFECT_FIT * fitted
+        return judged.features_pass and bool(targets_pass.all())
+
+    def _explains_nothing(self, judged: _Judgement) -> bool:
+        """Whether the features explain some target no better than chance would."""
+        m = self.n_leading
+        explained, by_chance = (
+            (judged.lower[m:, 1:] ** 2).sum(axis=1),
+            (4 * m + 30) / self.block.n_rows,
+        )
+        return bool((explained < by_chance * self.sums[0, m:, -1]).any())
 
     def _redo_targets_exactly(self) -> None:
         """Exact products with [1, Y] make the coefficients' error independent of the residual."""
@@ -197,8 +226,8 @@ class _Task:
         self.sums[:, m:, 0] = exact[:, 1 : 1 + k, 0]
         self.sums[:, m:, 1:m] = exact[:, 1 + k :, 1 : 1 + k].swapaxes(1, 2)
 
-    def _judge(self, margin: float) -> tuple[int, np.ndarray, np.ndarray]:
-        """How many leading columns stay above the margin, L below its diagonal, and pivots^2."""
+    def _judge(self, margin: float) -> _Judgement:
+        """Factorise the sums so far, with this share taken off their diagonal."""
         m, sums, groups = self.n_leading, self.sums[0], self.levels[1]
         squares = rest = _diagonal(sums, m)
         if len(groups):
@@ -209,24 +238,14 @@ class _Task:
         # An empty column has no error, and one that overflowed is left for `finish` to report.
         rest = np.where(squares == 0, 1.0, rest - margin * np.minimum(squares, 1e300))
         lower, strip = np.zeros((self.width + 8, m + 8)), np.empty((self.width + 8, STRIP))
-        return dense.judge(sums, m, rest, lower, strip), lower[: self.width, :m], rest
+        return _Judgement(dense.judge(sums, m, rest, lower, strip), lower[: self.width, :m], rest)
 
-    def _first_fit(self) -> np.ndarray | None:
-        """Coefficients of [1, X] for each target from the rows so far, unless they fit too well."""
-        m = self.n_leading
-        n_sound, lower, rest = self._judge(0.0)
-        if self.block.codes or n_sound < self.width:
-            return None
-        factor, slopes = Wide.of(lower[:m] + np.diag(np.sqrt(rest[:m]))), Wide.of(lower[m:])
+    def _fit_so_far(self) -> np.ndarray:
+        """Coefficients of [1, X] for each target."""
+        m, (_, lower, pivots) = self.n_leading, self._judge(0.0)
+        factor, slopes = Wide.of(lower[:m] + np.diag(np.sqrt(pivots[:m]))), Wide.of(lower[m:])
         dense.substitute(factor.parts, False, True, slopes.parts)
-        return None if self._too_close(slopes.rounded, rest[m:]) else slopes.rounded
-
-    def _too_close(self, slopes: np.ndarray, residuals: np.ndarray | None = None) -> bool:
-        sums, m = self.sums[0], self.n_leading
-        fitted = (slopes * slopes * sums.diagonal()[:m]).sum(axis=1)
-        return bool(
-            ((sums[m:, -1] if residuals is None else residuals) < _CLOSEST_FIT * fitted).any()
-        )
+        return slopes.rounded
 
     def reflected(self) -> Moments:
         """Householder QR. R'R in double-double loses nothing, and merges like any other state."""
