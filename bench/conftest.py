@@ -1,7 +1,6 @@
 """Fair timing, and a closing table of every measurement beside its target."""
 
 import os
-import time
 
 import pytest
 
@@ -9,24 +8,19 @@ import pytest
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
+from fastlin.bench.machine import blas_kernels  # noqa: E402
+from fastlin.bench.measure import settle, time_calls  # noqa: E402
+from fastlin.bench.measure import show_seconds as show  # noqa: E402
+
 SECONDS_PER_CONTENDER = 0.35
-SPIN_SECONDS = 0.2  # BLAS threads spin for a while after a call, on the next contender's cores
 ROWS = []
 
 
 def best_seconds(call):
     """The shortest of as many calls as the budget allows: just one, for a slow call."""
-    times, stop = [], time.perf_counter() + SECONDS_PER_CONTENDER
-    while not times or time.perf_counter() < stop:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+    settle()
+    times = time_calls(call, SECONDS_PER_CONTENDER)
     return min(times), len(times)
-
-
-def show(seconds):
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def verdict(met):
@@ -43,7 +37,6 @@ class Race:
     def run(self, case, call):
         """Time fastlin's call, and return its result."""
         call()  # compiles
-        time.sleep(SPIN_SECONDS)
         seconds, count = best_seconds(call)
         result = self.benchmark.pedantic(call, rounds=max(count, 3))
         if self.benchmark.stats:  # None under --benchmark-disable
@@ -56,7 +49,6 @@ class Race:
         `at_most` times its time. With neither, the row only informs."""
         for name, call in rivals.items():
             if name not in self.rival_seconds:
-                time.sleep(SPIN_SECONDS)
                 self.rival_seconds[name] = best_seconds(call)[0]
         self.benchmark.extra_info["rival_seconds"] = self.rival_seconds
         name = min(rivals, key=self.rival_seconds.get)
@@ -89,13 +81,6 @@ def record():
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    from threadpoolctl import threadpool_info
-
-    kernels = {
-        f"{pool['internal_api']} {pool.get('architecture', '')}, {pool['num_threads']} threads"
-        for pool in threadpool_info()
-        if pool["user_api"] == "blas"
-    }
-    terminalreporter.write_line(f"\nBLAS: {'; '.join(sorted(kernels))}\n")
+    terminalreporter.write_line(f"\nBLAS: {'; '.join(blas_kernels())}\n")
     for row in [("Case", "fastlin", "Peer", "Ratio", "Target", "Met"), ("---",) * 6, *ROWS]:
         terminalreporter.write_line(f"| {' | '.join(row)} |")

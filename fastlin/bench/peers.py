@@ -40,10 +40,30 @@ def scikit_learn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return unchecked(model.fit, X, y).coef_
 
 
-def scikit_learn_intelex(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def scikit_learn_intelex(X: np.ndarray, y: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
     from sklearnex.linear_model import LinearRegression
 
-    return unchecked(LinearRegression(fit_intercept=False, copy_X=False).fit, X, y).coef_
+    model = LinearRegression(fit_intercept=False, copy_X=False, n_jobs=n_jobs)
+    return unchecked(model.fit, X, y).coef_
+
+
+def scipy_lstsq(X: np.ndarray, y: np.ndarray, driver: str) -> np.ndarray:
+    from scipy.linalg import lstsq
+
+    return lstsq(X, y, check_finite=False, lapack_driver=driver)[0]
+
+
+def statsmodels_ols(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    from statsmodels.regression.linear_model import OLS
+
+    return OLS(y, X, hasconst=False).fit(method="qr").params
+
+
+def glum_least_squares(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(alpha=0, fit_intercept=False, solver="irls-ls")
+    return unchecked(model.fit, X, y).coef_
 
 
 def one_read(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -51,16 +71,23 @@ def one_read(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return X @ np.ones(X.shape[1], X.dtype)
 
 
-def least_squares_peers() -> dict[str, Solver]:
-    """The peers that are installed, by name."""
+def least_squares_peers(n_jobs: int | None = None) -> dict[str, Solver]:
+    """NumPy and the fast peers that are installed. `n_jobs` is for those outside threadpoolctl."""
     peers: dict[str, Solver] = {
         "numpy.linalg.lstsq": numpy_lstsq,
         "normal equations": normal_equations,
         "scikit-learn": scikit_learn,
     }
     if find_spec("sklearnex"):
-        peers["scikit-learn-intelex"] = scikit_learn_intelex
+        peers["scikit-learn-intelex"] = partial(scikit_learn_intelex, n_jobs=n_jobs)
     return peers
+
+
+def further_least_squares_peers() -> dict[str, Solver]:
+    """SciPy's drivers, and the statistical packages that are installed."""
+    drivers = {f"scipy {d}": partial(scipy_lstsq, driver=d) for d in ("gelsd", "gelsy", "gelss")}
+    packages = {"statsmodels": statsmodels_ols, "glum": glum_least_squares}
+    return {**drivers, **{name: solve for name, solve in packages.items() if find_spec(name)}}
 
 
 def scikit_learn_lda(X: np.ndarray, y: np.ndarray) -> Any:

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from fastlin.cli import fit, predict
+from fastlin.cli import bench, fit, predict
 
-COMMANDS = {"fit": fit, "predict": predict}
+COMMANDS = {"fit": fit, "predict": predict, "bench": bench}
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # the last two as a shell reports the signals
 
 
