@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from fastlin.bench.measure import settle, time_calls
+from fastlin.bench.measure import time_calls
 from fastlin.kernels import cpu, peak
 from fastlin.runtime import memory_bytes, run_tasks, thread_count
 
 _PACKAGES = "fastlin numba numpy scipy scikit-learn scikit-learn-intelex statsmodels glum".split()  # noqa: SIM905
-_TURNS = 1 << 20
+_TURNS = 1 << 21
 
 
 def describe() -> dict[str, Any]:
@@ -60,7 +60,6 @@ def read_rate(X: np.ndarray, threads: int, budget: float) -> float:
         return min(times)
 
     _read(words)  # compiles
-    settle()
     return X.nbytes / min(map(seconds, {1, threads}))  # small data are quicker without the pool
 
 
@@ -71,7 +70,6 @@ def flop_rate(threads: int, budget: float) -> float:
         peak.multiply(_TURNS, 0.5)
 
     multiply(0)  # compiles
-    settle()
     times = time_calls(lambda: run_tasks(multiply, threads, threads), budget, 3)
     return threads * _TURNS * peak.FLOPS_PER_TURN / min(times)
 

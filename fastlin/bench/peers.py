@@ -56,7 +56,7 @@ def scipy_lstsq(X: np.ndarray, y: np.ndarray, driver: str) -> np.ndarray:
 def statsmodels_ols(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     from statsmodels.regression.linear_model import OLS
 
-    return OLS(y, X, hasconst=False).fit(method="qr").params
+    return OLS(y, X, hasconst=False).fit().params  # its pseudo-inverse is faster than its QR
 
 
 def glum_least_squares(X: np.ndarray, y: np.ndarray) -> np.ndarray:

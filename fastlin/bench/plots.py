@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -58,6 +57,9 @@ def _sweeps(cases: list[Case]) -> list[tuple[str, list[Case]]]:
 
 
 def _panel(axes: Any, varied: str, cases: list[Case]) -> None:
+    from matplotlib import color_sequences
+
+    colors = [*color_sequences["tab10"], *color_sequences["tab20b"][::4]]
     measure = _MEASURES.get(varied, "digits")
     for index, results in enumerate(zip(*(case.results for case in cases), strict=True)):
         name = results[0].solver
@@ -66,7 +68,7 @@ def _panel(axes: Any, varied: str, cases: list[Case]) -> None:
             np.array([case.problem.get(varied, results[0].seconds) for case in cases], float),
             np.array([getattr(result, measure) for result in results], float),  # a failure is a gap
             label=name,
-            color=f"C{index}",
+            color=colors[index % len(colors)],
             marker=_MARKERS[index % len(_MARKERS)],
             linestyle="-" if ours else "--",
             linewidth=2.2 if ours else 1,
@@ -79,6 +81,6 @@ def _panel(axes: Any, varied: str, cases: list[Case]) -> None:
     else:
         axes.set(ylim=(-0.5, MAX_DIGITS + 0.5), ylabel="correct digits")
     fixed = {key: value for key, value in cases[0].settings().items() if key != varied}
-    axes.set_title(textwrap.fill(show_settings(fixed), 48), fontsize="small")
+    axes.set_title(show_settings(fixed).replace(", float", "\nfloat"), fontsize="small")
     axes.set(xscale="log", xlabel=varied)
     axes.grid(alpha=0.3)

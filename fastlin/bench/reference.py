@@ -7,6 +7,7 @@ from decimal import Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 MAX_DIGITS = 16.0
 
@@ -39,7 +40,8 @@ def find_reference(X: np.ndarray, y: np.ndarray) -> Reference | None:
         return None
     largest = np.append(np.maximum(X.max(axis=0), -X.min(axis=0)), np.abs(y).max())
     exponents = np.frexp(largest.astype(float))[1]
-    with localcontext(prec=_PRECISION):
+    # On narrow blocks, BLAS's threads mostly wait for one another.
+    with localcontext(prec=_PRECISION), threadpool_limits(1 if X.shape[1] <= 100 else None):
         system = _decimals(_cross_products(X, y, exponents)[:-1])
         if not all(system.diagonal()):
             return None
@@ -63,7 +65,9 @@ def _cross_products(X: np.ndarray, y: np.ndarray, exponents: np.ndarray) -> np.n
     total = np.zeros((q, q), object)
     for top in range(0, len(y), _BLOCK_ROWS):
         rows = slice(top, top + _BLOCK_ROWS)
-        rest = np.ldexp(np.vstack([X[rows].T, y[rows]], dtype=float), -exponents[:, None])
+        rest = np.ldexp(
+            np.vstack([X[rows].T, y[rows]], dtype=float), -exponents[:, None], order="C"
+        )
         slices = np.empty((_MAX_SLICES, *rest.shape))
         count = 0
         while count < _MAX_SLICES and rest.any():

@@ -29,7 +29,7 @@ def compare(
     *,
     only: Sequence[str] | None = None,
     threads: int | Sequence[int] | None = None,
-    seconds: float = 0.1,
+    seconds: float = 0.05,
     verbose: bool = False,
 ) -> Report:
     """Measure least-squares solvers, without an intercept.
@@ -54,7 +54,6 @@ def compare(
     inputs = [prepare(problem) for problem in _listed(problems)]
     counts = map(thread_count, threads if isinstance(threads, Iterable) else [threads])
     fields = {count: _contenders(count, solvers or {}, only) for count in counts}
-    flop_rates = {count: machine.flop_rate(count, seconds) for count in fields}
     cases, total = [], len(inputs) * sum(map(len, fields.values()))
     if not total:
         raise ValueError("There is nothing to run. Give a problem, a solver and a thread count.")
@@ -63,8 +62,9 @@ def compare(
             X, y = make()
             reference = find_reference(X, y)
             for count, contenders in fields.items():
-                read_rate = machine.read_rate(X, count, seconds / 4)
-                case = Case(description, count, read_rate, flop_rates[count])
+                settle()
+                rates = machine.read_rate(X, count, seconds / 2), machine.flop_rate(count, seconds)
+                case = Case(description, count, *rates)
                 for name, solve in contenders.items():
                     case.results.append(_attempt(name, solve, (X, y), reference, case, seconds))
                     bar.update()
@@ -116,6 +116,7 @@ def _attempt(
 ) -> Result:
     call = partial(solve, *data)
     result = Result(name)
+    settle()
     try:
         with threadpool_limits(case.threads), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -123,7 +124,6 @@ def _attempt(
         result.warning = _one_line(caught[0].message) if caught else None
         # Limited anew, because the first call may have loaded another library.
         with threadpool_limits(case.threads), warnings.catch_warnings(action="ignore"):
-            settle()
             times = time_calls(call, budget, at_least=3)
             result.peak_bytes = peak_bytes(call)
     except Exception as error:

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_column_list(parser, "--features", "the numeric columns of --data (default: all others)")
     add_column_list(parser, "--only", "run only the solvers whose names contain one of these")
     parser.add_argument(
-        "--seconds", type=float, default=0.1, help="how long to repeat a solver (default: 0.1)"
+        "--seconds", type=float, default=0.05, help="how long to repeat a solver (default: 0.05)"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--plot", metavar="FILE", help="draw a .png, .svg or .pdf file")
