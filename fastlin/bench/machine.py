@@ -14,7 +14,7 @@ from fastlin.kernels import cpu, peak
 from fastlin.runtime import memory_bytes, run_tasks, thread_count
 
 _PACKAGES = "fastlin numba numpy scipy scikit-learn scikit-learn-intelex statsmodels glum".split()  # noqa: SIM905
-_TURNS = 1 << 21
+_TURNS = 1 << 20  # long beside waking a thread, short beside a time slice
 
 
 def describe() -> dict[str, Any]:
