@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +29,6 @@ class Wide:
     @staticmethod
     def zeros(*shape: int) -> Wide:
         return Wide(np.zeros((2, *shape)))
-
-    @staticmethod
-    def stack_rows(blocks: Sequence[Wide]) -> Wide:
-        return Wide(np.concatenate([block.parts for block in blocks], axis=1))
 
     @property
     def rounded(self) -> np.ndarray:

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from fastlin.cli import evaluate, fit, predict
+from fastlin.cli import bench, evaluate, fit, predict
 
-COMMANDS = {"fit": fit, "predict": predict, "evaluate": evaluate}
+COMMANDS = {"fit": fit, "predict": predict, "evaluate": evaluate, "bench": bench}
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # the last two as a shell reports the signals
 
 

@@ -28,7 +28,7 @@ def require_drawable(path: str | None, inputs: Sequence[str]) -> None:
     if Path(path).suffix.lower() not in _FORMATS:
         raise ValueError(f"Cannot draw in {path}. End --plot in one of {', '.join(_FORMATS)}.")
     if find_spec("matplotlib") is None:
-        raise ValueError("--plot needs matplotlib. Run pip install 'fastlin[plot]'.")
+        raise ValueError("--plot needs matplotlib. Run pip install matplotlib.")
 
 
 def draw(path: str, model: Any, source: Any, summaries: Sequence[Any] = ()) -> None:

@@ -92,9 +92,6 @@ class Value:
     def to_float(self) -> Value:
         return Value(_builder.sitofp(self.llvm, _like(self.llvm.type, F64)))
 
-    def to_integer(self) -> Value:
-        return Value(_builder.fptosi(self.llvm, _like(self.llvm.type, I64)))
-
 
 Operand = Value | float
 

@@ -3,9 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError(
-        "Plots need matplotlib. Install it with: pip install 'fastlin[plot]'"
-    ) from error
+    raise ImportError("Plots need matplotlib. Install it with: pip install matplotlib") from error
 
 from fastlin.plot.estimates import coefficients, complexity
 from fastlin.plot.predictions import decision_regions, fit_curve, residuals
