@@ -346,12 +346,15 @@ def plan_prefetch(table: Pointer, top: Value, turns: Value, place: Pointer) -> N
     lines, n_lines = pointer(table[LINES], types.int64), Variable(0)
     count = minimum(table[N_ROWS] - top, table[HEIGHT])
 
-    def span(address: Value, n_bytes: Value) -> None:
-        n, addresses = (n_bytes + (LINE - 1)) // LINE, Variable(address + lane_numbers() * LINE)
-        for i in loop(n_lines.value, n_lines.value + n, LANES):
+    def span(address: Value, n_bytes: Value, streams: int = 1) -> None:
+        """Several streams, far apart, keep more of the memory's banks busy than one does."""
+        each = (n_bytes + (streams * LINE - 1)) // (streams * LINE)
+        starts = [each * k for k in range(4)] if streams == 4 else range(4)
+        addresses, end = Variable(address + vector(starts) * LINE), n_lines.value + streams * each
+        for i in loop(n_lines.value, end, 4):
             lines[i] = addresses.value
-            addresses.value += LANES * LINE
-        n_lines.value += n
+            addresses.value += 4 // streams * LINE
+        n_lines.value = end
 
     runs_end = select(count > 0, table[COLUMNS_END], 0)
     for start in loop(HEADER + RUN - table[WEIGHTED] * RUN, runs_end, RUN):
@@ -361,7 +364,10 @@ def plan_prefetch(table: Pointer, top: Value, turns: Value, place: Pointer) -> N
         by_rows = column_step.equals(item_size) | run[WIDTH].equals(1)
         dense = table[ROWS].equals(0) & (row_step > 0) & (row_step <= row_bytes + LINE)
         together = dense & (by_rows | row_step.equals(item_size))
-        for j in loop(0, select(together, select(by_rows, 1, run[WIDTH]), 0)):
+        one_piece = together & by_rows & (run[WIDTH] > 1)
+        with when(one_piece):
+            span(base + top * row_step, count * row_step, streams=4)
+        for j in loop(0, select(one_piece, 0, select(together, run[WIDTH], 0))):
             span(base + top * row_step + j * column_step, count * row_step)
         for r in loop(top, select(together, top, select(by_rows, top + count, top))):
             row = Variable(r)

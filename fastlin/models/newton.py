@@ -76,7 +76,7 @@ def minimise(
     point = objective.evaluate(theta, hessian=curvature is None)
     if fallback and not point.loss <= fallback[1] * (1 + 1e-9):
         point = objective.evaluate(fallback[0], hessian=cost < math.inf)
-    stuck = False
+    stuck = unmoved = np.zeros(theta.shape, bool)
     memory = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=_MEMORY)
     iterations, age, previous, smallest, idle = 0.0, 0, math.inf, math.inf, 0
     outcome: Outcome = "exhausted"
@@ -91,7 +91,7 @@ def minimise(
         rate = min(size / previous, 1.0) if previous < math.inf else 0.1
         least_doubt = _DOUBT[curvature.quality]
         close = size * max(10 * rate, least_doubt) <= tol
-        if close and stuck and not point.curvature and cost < math.inf:
+        if close and stuck.any() and not point.curvature and cost < math.inf:
             # An old Hessian can be far too stiff along some unknown, which then hardly moves.
             point, previous = objective.evaluate(point.theta, hessian=True), math.inf
             continue
@@ -110,6 +110,10 @@ def minimise(
             idle += 1
         distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
         expected = _newton_rate(distance) if point.curvature and rate < 0.5 else rate
+        if not age:
+            first_size = size
+        elif age > 3:  # single L-BFGS steps vary too much to plan by
+            expected = min((size / first_size) ** (1 / age), 1.0)
         hessian = age + 1 >= cost / 4 and _hessian_pays(
             cost, size / tol, expected, distance, least_doubt
         )
@@ -125,7 +129,9 @@ def minimise(
             after, idle, smallest = objective.evaluate(point.theta, cost < math.inf), 0, math.inf
         else:
             moved, turned = after.theta - point.theta, after.gradient - point.gradient
-            stuck = bool((np.abs(turned) < 1e-3 * np.abs(after.gradient)).any())
+            before, unmoved = unmoved, np.abs(turned) < 1e-3 * np.abs(after.gradient)
+            # Rough steps are slow enough for one of many unknowns to pause by chance.
+            stuck = unmoved & before if curvature.quality == "rough" else unmoved
             if (bend := _dot(moved, turned)) > 0:
                 memory.append((moved, turned, 1 / bend))
         iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
