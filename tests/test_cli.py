@@ -388,4 +388,4 @@ def test_a_failed_picture_keeps_the_model_and_its_table(command):
 def test_matplotlib_is_checked_before_the_fit(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, _, err = command("fit old.csv --target y --save n.npz --plot p.png")
-    assert (code, "fastlin[plot]" in err, Path("n.npz").exists()) == (2, True, False)
+    assert (code, "pip install matplotlib" in err, Path("n.npz").exists()) == (2, True, False)

@@ -51,7 +51,7 @@ def test_matplotlib_is_optional():
         "sys.modules['matplotlib'] = None; fastlin.plot"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "fastlin[plot]" in result.stderr.splitlines()[-1]
+    assert "pip install matplotlib" in result.stderr.splitlines()[-1]
 
 
 def test_coefficients_show_the_intervals_of_a_summary(table):
