@@ -164,3 +164,8 @@ def test_plot_has_a_panel_for_each_sweep(tmp_path):
 def test_bad_input_is_one_message(capsys, table, flags, message):
     status, out, err = bench(capsys, *(table if f == "TABLE" else f for f in flags.split()))
     assert (status, out) == (2, "") and message in err and err.count("\n") == 1
+
+
+def test_a_plot_without_any_digits_is_still_drawn(tmp_path):
+    compare(Problem(200, 3), {"broken": lambda X, y: 1 / 0}, only=[]).plot(tmp_path / "empty.png")
+    assert (tmp_path / "empty.png").read_bytes().startswith(b"\x89PNG")

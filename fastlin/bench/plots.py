@@ -82,5 +82,8 @@ def _panel(axes: Any, varied: str, cases: list[Case]) -> None:
         axes.set(ylim=(-0.5, MAX_DIGITS + 0.5), ylabel="correct digits")
     fixed = {key: value for key, value in cases[0].settings().items() if key != varied}
     axes.set_title(show_settings(fixed).replace(", float", "\nfloat"), fontsize="small")
+    if not any(np.isfinite(line.get_xydata()).all(axis=1).any() for line in axes.lines):
+        axes.set_xlim(1, 10)  # a logarithmic axis needs a range
+        axes.text(0.5, 0.5, "nothing to show", ha="center", transform=axes.transAxes)
     axes.set(xscale="log", xlabel=varied)
     axes.grid(alpha=0.3)
