@@ -15,7 +15,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -50,6 +50,8 @@ N_ROWS, N_COLUMNS, ROWS, HEIGHT, LINES, WEIGHTED, COLUMNS_END, LOW_END, HEADER =
 PACKER, ADDRESS, ROW_STEP, COLUMN_STEP, ITEM_SIZE, WIDTH, FIRST, RUN = range(8)
 # A place describes the panel in hand: its size, the plan for prefetching, then its rows' indices.
 COUNT, FILLED, STRIDE, CONSECUTIVE, PLAN, PLAN_NEXT, PLAN_PACE, PLAN_END, INDEX = range(9)
+
+Size = TypeVar("Size", int, Value)  # known in Python, or in a kernel
 
 _DEPTH = LINE // 8  # rows that fill one cache line of a panel column
 _PANEL_BYTES = 1 << 20  # what the second-level cache holds, roughly
@@ -129,7 +131,7 @@ class Reader:
         return scratch(name, (columns + STRIP) * self.stride)
 
 
-def _stride(height: int) -> int:
+def _stride(height: Size) -> Size:
     """An odd number of cache lines, so that columns do not compete for the same cache sets."""
     return (height // _DEPTH | 1) * _DEPTH
 
@@ -224,7 +226,7 @@ class Walk:
 def new_place(table: Pointer) -> Pointer:
     """Room for `locate` to say which rows a panel holds."""
     place = stack(INDEX + MAX_HEIGHT, types.int64)
-    place[STRIDE] = (table[HEIGHT] // _DEPTH | 1) * _DEPTH
+    place[STRIDE] = _stride(table[HEIGHT])
     place[PLAN], place[PLAN_NEXT], place[PLAN_PACE], place[PLAN_END] = table[LINES], 0, 0, 0
     return place
 
