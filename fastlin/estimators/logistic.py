@@ -29,7 +29,7 @@ from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.kernels import links
 from fastlin.models.logistic import LogisticFit, fit_logistic
-from fastlin.models.logistic_objective import Problem
+from fastlin.models.logistic_coordinates import Problem
 from fastlin.models.tables import Wishes, logistic_spread, logistic_summary, why_no_logistic_errors
 from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap

@@ -10,7 +10,8 @@ import numpy as np
 from fastlin.block import Rows
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_dependents, undetermined
-from fastlin.models.logistic_objective import Coordinates, LogisticObjective, Problem
+from fastlin.models.logistic_coordinates import Coordinates, Problem
+from fastlin.models.logistic_objective import LogisticObjective
 from fastlin.models.newton import Curvature, Minimum, Outcome, minimise
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import (

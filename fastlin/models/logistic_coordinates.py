@@ -1,0 +1,78 @@
+"""A logistic problem, and the standardised terms in which it is solved."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastlin.layout import Layout
+from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.moments import Moments
+from fastlin.wide import Wide
+
+
+@dataclass(frozen=True)
+class Problem:
+    layout: Layout
+    n_rows: int
+    class_weights: np.ndarray  # each class's total, with its factor; all positive
+    factors: np.ndarray | None
+    C: float
+    fit_intercept: bool
+    multinomial: bool  # the penalty is then on coefficients that sum to 0 over the classes
+
+
+class Coordinates:
+    """The standardised terms, and which of them take part."""
+
+    def __init__(self, problem: Problem, moments: Moments) -> None:
+        scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
+        mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
+        squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
+        self._scatter, self._floor = gram[1:, 1:-1], noise_floor(squares, mean_squares)
+        self._moments, self.weight = moments, moments.weight
+        self.scale, self.mean = scale, mean.rounded[1:] / scale
+        # A mean within the spread may be an outlier's doing, and would swamp the other rows.
+        self.centre = np.where(mean_squares > squares / 2, self.mean, 0.0)
+
+        # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
+        strength = 1 / (problem.C * problem.class_weights.sum())
+        varies = np.isfinite(self._floor)
+        spread = np.where(
+            varies, np.sqrt(np.abs(squares) / moments.weight) / scale, np.abs(self.centre)
+        )
+        spread = np.maximum(spread, math.sqrt(strength))
+        self.unit = np.ldexp(1.0, -np.frexp(np.append(0.75, np.where(spread > 0, spread, 0.75)))[1])
+        self.penalty = (math.sqrt(strength) * self.unit) ** 2
+        self.penalty[0] = 0.0
+        self.relative_unit = np.append(0.0, self.unit[1:] / self.unit[1:].max(initial=0))
+
+        self.free = np.ones(len(self.unit), bool)
+        self.free[0] = problem.fit_intercept
+        if not self.is_penalised:
+            self.free[1 + self.factor.dropped] = False
+
+    @functools.cached_property
+    def factor(self) -> Cholesky:
+        return Cholesky(self._scatter, self._floor)
+
+    def second_moments(self, moments: Moments | None = None) -> np.ndarray:
+        """The weighted mean of x x' for the standardised [1, terms] that take part."""
+        gram, gain = self.about_centre(moments or self._moments)
+        gain /= gain[0]
+        products = gram.rounded[:, :-1] * (gain / gram.rounded[0, 0]) * gain[:, None]
+        products = np.where(np.tri(len(gain), dtype=bool), products, products.T)
+        return products if self.free.all() else products[self.free][:, self.free]
+
+    def about_centre(self, moments: Moments) -> tuple[Wide, np.ndarray]:
+        """The moments' cross-products about the centre, and the gains that standardise them."""
+        scale = moments.scale.copy()
+        point = np.zeros(len(scale))
+        point[1 : len(self.unit)] = self.centre * scale[1 : len(self.unit)]
+        scale[0], root = 1.0, math.sqrt(scale[0])
+        gain = 1 / (scale * root)
+        gain[: len(self.unit)] *= self.unit
+        return moments.about(point), gain
