@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 
 Missing = Literal["raise", "drop"]
+# The features that are times, by position. They arrive as seconds, like any other number.
+Times = Mapping[int, Literal["date", "duration"]]
 
 # A source that must convert or decode its data does so in chunks of about this size.
 CHUNK_BYTES = 16 << 20
@@ -33,8 +35,9 @@ class Coded:
         return Coded(self.codes[rows], self.levels, self.ordered)
 
 
-# One column (1-D) or several (2-D). Arrays are native bool, integer, float32 or float64, with any
-# strides, and NaN is missing. Only a column of class labels may be an array of another dtype.
+# One column (1-D) or several (2-D). Arrays are native bool, integer or float, with any strides,
+# and NaN is missing. A feature stored as float16 or float32 keeps that type, which tells its
+# precision. Only a column of class labels may be an array of another dtype.
 Part = np.ndarray | Coded
 
 
@@ -53,6 +56,8 @@ class Chunk:
     first_row: int = 0  # what messages call this chunk's first row
     row_word: str = "row"  # "line" where first_row counts the lines of a text file
     row_numbers: np.ndarray | None = None  # replaces first_row + i where blank lines may intervene
+    times: Times | None = None  # None where columns have no types of their own, as in an array
+    numbered: bool = False  # the features have no names, but the labels 0, 1, 2 and so on
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,17 @@ class Request:
     extras: tuple[str, ...] = ()
     # More sweeps will follow, so text is worth parsing only once.
     repeated: bool = False
+    # A fitted model's, so that text is read as it was for the fit. None leaves it to the source.
+    times: Times | None = None
+
+
+def width_of(part: Part) -> int:
+    return 1 if isinstance(part, Coded) or part.ndim == 1 else part.shape[1]
+
+
+def numbering(n_columns: int) -> tuple[str, ...]:
+    """What the columns of a table without names are called."""
+    return tuple(map(str, range(n_columns)))
 
 
 def is_plain(values: np.ndarray) -> bool:

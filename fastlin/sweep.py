@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastlin.block import Block, LevelSet, NotFinite, Pass, RowRule
-from fastlin.chunk import Chunk, Coded, Missing, Request
-from fastlin.features.design import Design, width_of
+from fastlin.chunk import Chunk, Coded, Missing, Request, width_of
+from fastlin.features.design import Design
 from fastlin.features.encoder import Encoder, Encoding
 from fastlin.features.inputs import design_for
 from fastlin.runtime import memory_bytes, merge_optional, progress_bar, reduce_tasks, run_tasks

@@ -132,7 +132,7 @@ class Model(BaseEstimator):
         self, source: Source, repeated: bool = False, partial: bool = False
     ) -> Sweep | None:
         """A sweep that takes its columns from the source, or None if that has no rows."""
-        if repeated and not source.replayable:
+        if repeated and not source.repeatable:
             raise ValueError(
                 f"{type(self).__name__} with these settings reads the rows more than once, but an "
                 "iterator can be read only once. Pass chunks(function), with a function that "

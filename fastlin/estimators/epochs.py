@@ -36,7 +36,7 @@ class _Recording(Source):
 
 
 def replayable(source: Source) -> Source:
-    return source if source.replayable else _Recording(source)
+    return source if source.repeatable else _Recording(source)
 
 
 @contextlib.contextmanager

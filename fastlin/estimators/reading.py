@@ -19,7 +19,7 @@ def must_learn_bases(bases: Mapping[Any, Any] | None, source: Source, partial: b
     """Whether knots or centres take a sweep of their own. Refuses where there can be none."""
     for key, basis in (bases or {}).items():
         if isinstance(basis, Basis) and not basis.is_ready:
-            if source.replayable and not partial:
+            if source.repeatable and not partial:
                 return True
             raise ValueError(
                 f"The {basis.learns} of basis[{key!r}] must be learned from all the rows, which "

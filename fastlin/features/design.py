@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastlin.block import LevelSet
-from fastlin.chunk import Chunk, Coded, Part, Request
+from fastlin.chunk import Chunk, Coded, Part, Request, Times, width_of
 from fastlin.features.basis import Basis
 from fastlin.features.categories import MAX_LEVELS, Categorical, listing
+from fastlin.features.schema import column_order, require_same_kinds, require_same_times
 from fastlin.layout import Layout
 from fastlin.runtime import memory_bytes
 
@@ -37,6 +38,8 @@ class Design:
     # found them all; after that, any other level is unseen.
     levels: tuple[LevelSet, ...] | None = None
     targets: tuple[str, ...] | None = None  # their names, if there are several
+    times: Times | None = None  # None if the columns had no types of their own
+    numbered: bool = False  # the columns have no names, but the labels 0, 1, 2 and so on
 
     @property
     def is_plain(self) -> bool:
@@ -56,7 +59,7 @@ class Design:
         """What to ask of a source that is to feed this design."""
         columns = [given.columns[0] for given in self.categoricals]
         categorical = frozenset(self.names[j] if self.names else j for j in columns)
-        return Request(target, self.names, categorical)
+        return Request(target, self.names, categorical, times=self.times)
 
     def frozen(self, found: Sequence[LevelSet]) -> Design:
         """This design with the levels that were found for each categorical input."""
@@ -72,7 +75,8 @@ class Design:
             return self
         pairs = zip(self.inputs, other.inputs, strict=True)
         inputs = tuple(max(pair, key=lambda own: len(own.declared)) for pair in pairs)
-        return replace(self, names=self.names or other.names, inputs=inputs)
+        times = other.times if self.times is None else self.times
+        return replace(self, names=self.names or other.names, inputs=inputs, times=times)
 
     def with_bases(self, bases: Mapping[int, Basis]) -> Design:
         """This design with other bases for the inputs at these positions."""
@@ -183,6 +187,7 @@ class Design:
                 f"One model was fitted to {own} and the other to {others}. To merge them, fit "
                 "both to the same columns in the same order."
             )
+        require_same_times(self, other)
         if [(i.columns, i.basis) for i in self.inputs] != [
             (i.columns, i.basis) for i in other.inputs
         ]:
@@ -193,21 +198,10 @@ class Design:
 
     def select(self, chunk: Chunk, model: str) -> list[list[Part]]:
         """For each input, its columns in the chunk: matched by name where both have names."""
-        n_columns = sum(map(width_of, chunk.parts))
-        order: Sequence[int] = range(n_columns)
-        if self.names and chunk.names and chunk.names != self.names:
-            position = {name: j for j, name in enumerate(chunk.names)}
-            if lacking := [name for name in self.names if name not in position]:
-                raise ValueError(
-                    f"The data lack the column(s) {listing(lacking)}, which {model} uses."
-                )
-            order = [position[name] for name in self.names]
-        elif n_columns != self.n_columns:
-            raise ValueError(
-                f"X has {n_columns} features, but {model} is expecting {self.n_columns} features "
-                "as input. Give it the same columns each time."
-            )
-        elif self.is_plain and not any(isinstance(part, Coded) for part in chunk.parts):
+        order = column_order(self, chunk, model)
+        require_same_kinds(self, chunk, order)
+        in_order = isinstance(order, range)
+        if in_order and self.is_plain and not any(isinstance(p, Coded) for p in chunk.parts):
             return [chunk.parts]
         cells = [(part, j) for part in chunk.parts for j in range(width_of(part))]
         return [
@@ -234,10 +228,6 @@ class Design:
                 "Categorical()."
             )
         return np.append(part.levels.astype(float), np.nan)[part.codes]
-
-
-def width_of(part: Part) -> int:
-    return 1 if isinstance(part, Coded) or part.ndim == 1 else part.shape[1]
 
 
 def _columns_of(part: Part, start: int, stop: int) -> Part:

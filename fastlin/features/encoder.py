@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from fastlin.block import Block, LevelSet
-from fastlin.chunk import Chunk, Coded, Missing
+from fastlin.chunk import Chunk, Coded, Missing, width_of
 from fastlin.features.categories import (
     MISSING,
     UNSEEN,
@@ -21,7 +21,7 @@ from fastlin.features.categories import (
     used_levels,
     with_plain_dates,
 )
-from fastlin.features.design import Design, as_matrix, width_of
+from fastlin.features.design import Design, as_matrix
 from fastlin.features.faults import first_fault, named_columns, named_targets, place
 from fastlin.kernels.panel import Reader
 from fastlin.kernels.survey import summarise_weights

@@ -7,10 +7,10 @@ import numbers
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from fastlin.chunk import Chunk, Coded, Part
+from fastlin.chunk import Chunk, Coded, Part, width_of
 from fastlin.features.basis import Basis, Function
 from fastlin.features.categories import Categorical, listing, with_plain_dates
-from fastlin.features.design import Design, Input, as_matrix, width_of
+from fastlin.features.design import Design, Input, as_matrix
 
 _PROBE_ROWS = 64
 _BASIS_CHANGED = (
@@ -53,7 +53,7 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
             given.append(Input(range(before + 1, after)))
     given.sort(key=lambda own: own.columns[0])
     targets = chunk.target_names if len(chunk.target_names or ()) > 1 else None
-    return Design(n_columns, chunk.names, tuple(given), None, targets)
+    return Design(n_columns, chunk.names, tuple(given), None, targets, chunk.times, chunk.numbered)
 
 
 def require_same_basis(design: Design, basis: Mapping[Any, Any] | None) -> None:
@@ -111,15 +111,15 @@ def _input(chunk: Chunk, n_columns: int, key: Any, value: Any, coded: dict[int, 
 
 
 def _positions(key: Any, names: tuple[str, ...] | None, n_columns: int) -> tuple[int, ...]:
-    keys = key if isinstance(key, tuple) else (key,)
+    keys = key if isinstance(key, tuple) and str(key) not in (names or ()) else (key,)
     return tuple(_position(own, names, n_columns) for own in keys)
 
 
 def _position(key: Any, names: tuple[str, ...] | None, n_columns: int) -> int:
     if isinstance(key, numbers.Integral) and -n_columns <= int(key) < n_columns:
         return int(key) % n_columns
-    if names and key in names:
-        return names.index(key)
+    if names and str(key) in names:  # a label may be a year or a tuple too
+        return names.index(str(key))
     known = f"a name among {listing(names)} or " if names else ""
     raise ValueError(
         f"basis names {key!r}, which is not a feature. Use {known}a position from 0 to "

@@ -14,8 +14,14 @@ class Source(ABC):
 
     missing: Missing = "raise"  # sources deliver incomplete rows; the sweep drops or refuses them
     replayable: bool = True
+    spools: bool = False  # keeps its rows on disk for the next sweep, if the request is `repeated`
     in_memory: bool = False  # its chunks stay valid, and cost next to nothing to supply again
     partitioned: bool = False  # a PartitionedSource, whose rows Dask's workers read
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it serves several sweeps, given notice of them."""
+        return self.replayable or self.spools
 
     @abstractmethod
     def chunks(self, request: Request) -> Iterator[Chunk]:

@@ -46,6 +46,8 @@ class Partition(Source):
             chunk.names,
             None if chunk.target is None else chunk.target[:1],
             target_names=chunk.target_names,
+            times=chunk.times,
+            numbered=chunk.numbered,
         )
 
     def length(self, request: Request) -> int:

@@ -92,7 +92,7 @@ RECORD_FORMS = [
     Form(
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
     ),
-    Form("design", Design, "n_columns names inputs levels targets"),
+    Form("design", Design, "n_columns names inputs levels targets times numbered"),
     Form("input", Input, "columns basis declared"),
     Form("categorical", Categorical, "reference coding"),
     Form("polynomial", Polynomial, "degree"),
