@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import itertools
 import numbers
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 State = TypeVar("State")
+Result = TypeVar("Result")
 
 
 def require_jobs(n_jobs: int | None) -> None:
@@ -36,9 +39,83 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1024, thread_name_prefix="fastlin")  # threads start on demand
+_Call = tuple[Callable[[], Any], Future[Any]]
+
+
+class _Pool:
+    """Threads that start on demand, and are then kept.
+
+    ThreadPoolExecutor would refuse work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._closed = threading.Lock(), False
+        self._threads: dict[queue.SimpleQueue[_Call | None], threading.Thread] = {}
+        self._idle: list[queue.SimpleQueue[_Call | None]] = []
+
+    def hand_over(self, call: _Call) -> bool:
+        """Give the call a thread of its own, if one can be had."""
+        with self._lock:
+            if self._closed or not (self._idle or self._start_thread()):
+                return False
+            self._idle.pop().put(call)
+        return True
+
+    def _start_thread(self) -> bool:
+        inbox: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
+        name = f"fastlin_{len(self._threads)}"
+        thread = threading.Thread(target=self._serve, args=(inbox,), name=name, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # Python is shutting down, or the system allows no more
+            return False
+        self._threads[inbox] = thread
+        self._idle.append(inbox)
+        return True
+
+    def _serve(self, inbox: queue.SimpleQueue[_Call | None]) -> None:
+        while call := inbox.get():
+            publish = _run(*call)
+            del call  # an idle thread must not keep the user's data alive
+            self._idle.append(inbox)  # first, so that whoever is waiting finds this thread free
+            publish()
+            del publish
+
+    def close(self) -> None:
+        """Wait for running calls: a thread stopped inside native code can abort the process."""
+        with self._lock:
+            self._closed = True
+        for inbox, thread in self._threads.items():
+            inbox.put(None)
+            thread.join()
+
+
+def _run(function: Callable[[], Any], future: Future[Any]) -> Callable[[], None]:
+    """Make the call, unless it was cancelled. Return what gives the future its outcome."""
+    if not future.set_running_or_notify_cancel():
+        return lambda: None
+    try:
+        return functools.partial(future.set_result, function())
+    except BaseException as error:
+        return functools.partial(future.set_exception, error)
+
+
+_pool = _Pool()
+atexit.register(lambda: _pool.close())
+
+
+def submit(function: Callable[[], Result]) -> Future[Result]:
+    """Start a call on another thread, never queueing it behind other work.
+
+    Where no thread can be had, as late in Python's shutdown, the call is made here and now. So it
+    may wait for calls that were submitted before it, but not for later ones or for its caller.
+    """
+    future: Future[Result] = Future()
+    if not _pool.hand_over((function, future)):
+        _run(function, future)()
+        if isinstance(interrupt := future.exception(), KeyboardInterrupt):
+            raise interrupt
+    return future
 
 
 def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None:
@@ -59,7 +136,7 @@ def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None
             except Exception as error:
                 failures[index] = error
 
-    helpers = [_pool().submit(work) for _ in range(min(n_tasks, n_threads) - 1)]
+    helpers = [submit(work) for _ in range(min(n_tasks, n_threads) - 1)]
     try:
         work()
         for helper in helpers:
@@ -158,8 +235,8 @@ def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
 
 
 def _after_fork() -> None:
-    global _blas
-    _pool.cache_clear()  # the pool's threads do not exist in the child
+    global _blas, _pool
+    _pool = _Pool()  # the pool's threads do not exist in the child
     _blas = _SerialBlas()
 
 
