@@ -64,6 +64,13 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
             fit_least_squares(moments.for_target(k), fit_intercept, a) for k, a in enumerate(alphas)
         ]
 
+    def _most_likely_sigma(self) -> np.ndarray:
+        """The maximum-likelihood standard deviation of each target's noise."""
+        learned = self._require_fit()
+        fit_intercept = learned.settings["fit_intercept"]
+        noises = [GaussianNoise(fit, fit_intercept) for fit in self._fits(learned)[1]]
+        return np.concatenate([noise.sigma(noise.n) for noise in noises])
+
     def _fit_for(self, target: int) -> tuple[Design, LeastSquaresFit, float]:
         """The fit to one target, and its penalty."""
         learned = self._require_fit()

@@ -192,6 +192,30 @@ def factorise(
     return stop
 
 
+@brief
+def clearance(
+    gram: np.ndarray, frame: tuple, precision: np.ndarray, lower: np.ndarray, order: np.ndarray
+) -> tuple[float, float]:
+    """How far the factorised columns, `order`, are from being rounding noise.
+
+    `frame` is the scale and shift of `gram`, and `precision` has one entry or one for each column.
+    Return the least pivot over the largest squared rounding error, each as a share of its column's
+    squares, and the least root mean square of a column in the user's units.
+    """
+    (scale, shift), weight = frame, gram[0, 0, 0]
+    pivot, noise, size = 1.0, 0.0, np.inf
+    for i in range(len(order)):
+        j, squares = 1 + order[i], 0.0
+        for k in range(i + 1):
+            squares += lower[0, i, k] * lower[0, i, k]
+        raw = gram[0, j, -1] + (2 * gram[0, j, 0] + weight * shift[j]) * shift[j]
+        error = precision[min(j, len(precision)) - 1]
+        pivot = min(pivot, lower[0, i, i] * lower[0, i, i] / squares)
+        noise = max(noise, error * error * raw / squares)
+        size = min(size, np.sqrt(squares / weight) / scale[j])
+    return pivot / noise, size
+
+
 @inlined
 def _subtract_pair_multiple(
     x: Pointer, x_plane: Value, row: Pointer, plane: Value, factor: tuple, n: Value
@@ -220,6 +244,8 @@ def substitute(lower: np.ndarray, forward: bool, backward: bool, x: np.ndarray) 
 @brief
 def solve_if_ordinary(
     sums: np.ndarray,
+    least_pivot: float,
+    least_square: float,
     matrix: np.ndarray,
     floor: np.ndarray,
     order: np.ndarray,
@@ -228,15 +254,19 @@ def solve_if_ordinary(
     x: np.ndarray,
     rss: np.ndarray,
 ) -> bool:
-    """Least squares without the column of ones into x[1], if sizes and condition are moderate."""
+    """Least squares without the column of ones into x[1], if sizes and condition are moderate.
+
+    Each column's squares must exceed `least_square`, and the others must leave the share
+    `least_pivot` of them unexplained.
+    """
     p, plane = len(order), x.size // 2
     for j in range(p):
         for i in range(j + 1):
             matrix[0, j, i], matrix[1, j, i] = dd.two_sum(
                 sums[0, 1 + j, 1 + i], sums[1, 1 + j, 1 + i]
             )
-        floor[j] = 1e-12 * matrix[0, j, j]
-        if not 1e-100 < floor[j] < 1e100:
+        floor[j] = least_pivot * matrix[0, j, j]
+        if not least_square < matrix[0, j, j] < 1e100:
             return False
     if factorise(matrix, floor, lower, order, rest, 0, p, False) < p:
         return False

@@ -24,6 +24,7 @@ from numba import types
 from fastlin.kernels.cpu import LANES, LINE, MAX_HEIGHT, ROW_GROUP, STRIP
 from fastlin.kernels.jit import callback
 from fastlin.kernels.simd import (
+    HALF,
     Operand,
     Pointer,
     Value,
@@ -146,7 +147,7 @@ def _describe(
 
 @functools.cache
 def _compiled(packer: Callable[..., None], dtype: np.dtype) -> Any:
-    element = types.uint8 if dtype.kind == "b" else numba.from_dtype(dtype)
+    element = {"?": types.uint8, "e": HALF}.get(dtype.char) or numba.from_dtype(dtype)
     integers, floats = types.CPointer(types.int64), types.CPointer(types.float64)
     return callback(packer, types.CPointer(element), integers, integers, *[floats] * 4)
 

@@ -23,6 +23,8 @@ from numba.extending import lower_builtin
 from fastlin.kernels.cpu import LANES
 
 F64, I64, I32, I8 = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
+# numba has no float16 for the CPU, so such values come as their bits.
+HALF = types.Integer("half", bitwidth=16, signed=False)
 
 _builder: Any = None  # numba compiles under a global lock
 
@@ -263,6 +265,8 @@ class Pointer:
 
     def load_floats(self, offset: Operand = 0, lanes: int = LANES) -> Value:
         value = self.load(offset, lanes)
+        if self.dtype == HALF:
+            return _from_half(value)
         if self.dtype == types.uint64:
             return Value(_builder.uitofp(value.llvm, _like(value.llvm.type, F64)))
         return value if isinstance(self.dtype, types.Float) else value.to_float()
@@ -278,6 +282,15 @@ class Pointer:
             narrow = _builder.fptrunc if isinstance(self.dtype, types.Float) else _builder.trunc
             raw = narrow(raw, at.type.pointee)
         _builder.store(raw, at, align=1)
+
+
+def _from_half(bits: Value) -> Value:
+    """IEEE binary16 as float64, by integer operations: not every CPU can convert it."""
+    magnitude = bits & 0x7FFF
+    # The exponent's bias grows from 15 to 1023. Infinity and NaN keep an exponent of all ones.
+    normal = (magnitude << 42) + select(magnitude < 0x7C00, (1023 - 15) << 52, (2047 - 31) << 52)
+    subnormal = (magnitude.to_float() * 2.0**-24).bits()
+    return (select(magnitude < 0x400, subnormal, normal) | (bits >> 15 << 63)).bits()
 
 
 def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:

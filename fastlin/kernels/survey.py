@@ -25,6 +25,7 @@ from fastlin.kernels.simd import (
     Value,
     Variable,
     across,
+    at,
     inlined,
     loop,
     maximum,
@@ -120,3 +121,32 @@ def survey(
 ) -> None:
     """Fill the frame from one row in `every`. A mean is left in if mean^2 <= slack * variance."""
     _survey(table, every, slack, frame, frame.shape[1], panel)
+
+
+@inlined
+def _is_whole(column: Pointer, n: Value, limit: Value) -> Value:
+    excess = Variable(splat(0.0))
+    for r in loop(0, n, LANES):
+        size = abs(column.load(r))
+        fraction = abs((size + 2.0**52) - 2.0**52 - size)
+        excess.value = maximum(maximum(fraction, size - limit), excess.value)
+    return across(excess.value, maximum).equals(0.0)
+
+
+@kernel
+def keep_whole(
+    table: np.ndarray, identity: np.ndarray, limits: np.ndarray, panel: np.ndarray
+) -> None:
+    """Set limits[j] to 0 unless column j holds only whole numbers of at most that size."""
+    place, mask = new_place(table), new_column()
+    scale, shift = at(identity, SCALE * len(limits)), at(identity, SHIFT * len(limits))
+    for top in range(0, table[N_ROWS], table[HEIGHT]):
+        height, any_whole = locate(table, top, table[N_ROWS], 1, place, mask), False
+        pack(table, place, scale, shift, mask, at(panel, 0))
+        for j in range(len(limits)):
+            if limits[j] > 0 and _is_whole(at(panel, j * place[STRIDE]), height, limits[j]):
+                any_whole = True
+            else:
+                limits[j] = 0.0
+        if not any_whole:
+            return

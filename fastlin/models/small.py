@@ -38,6 +38,6 @@ def solve_small(
     )
     lower, x, rss = np.zeros((2, p, p)), np.empty((2, k, p)), np.empty(k)
     scratch = np.empty((2, p, p)), np.empty(p), np.empty(p, np.int64), np.empty((2, p))
-    if not dense.solve_if_ordinary(sums, *scratch, lower, x, rss):
+    if not dense.solve_if_ordinary(sums, 1e-12, 1e-88, *scratch, lower, x, rss):
         return None
     return x[1], rss, p, singular_values(lower[0].T)
