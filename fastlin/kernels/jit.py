@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import hashlib
-import os
 import pickle
-import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import caching, ccallback, serialize
 
+from fastlin.drafts import draft_of
 from fastlin.kernels import cpu
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -58,10 +57,8 @@ class _Cache(caching.FunctionCache):
         payload = serialize.dumps(self._impl.reduce(data))
         with contextlib.suppress(OSError):
             self._impl.locator.ensure_cache_path()
-            with tempfile.TemporaryDirectory(dir=self._cache_path) as folder:
-                draft = Path(folder, "draft")
-                draft.write_bytes(self._seal(payload) + payload)
-                os.replace(draft, self._path(sig, data.codegen))
+            with draft_of(self._path(sig, data.codegen)) as stream:
+                stream.write(self._seal(payload) + payload)
 
 
 def _cached(compiled: Any, function: Callable[..., Any]) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+from fastlin.drafts import draft_of
 
 
 @contextmanager
@@ -20,16 +20,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             with given.open("wb") as stream:
                 yield stream
             return
-        target = given.resolve()  # a link goes on pointing at the file
-        with tempfile.TemporaryDirectory(prefix=".fastlin-", dir=target.parent) as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
+        with draft_of(given.resolve()) as stream:  # a link goes on pointing at the file
+            yield stream
     except OSError as error:
         cause = f"Cannot write {path}: {error.strerror or error}"
         raise type(error)(
