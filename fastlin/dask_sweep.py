@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +15,7 @@ import numpy as np
 from fastlin.block import Pass, RowRule
 from fastlin.chunk import Chunk, Missing, Request
 from fastlin.features.encoder import Encoding
+from fastlin.limits import dask_worker_threads
 from fastlin.passes.census import CensusPass
 from fastlin.passes.classes import PerClassPass, PooledPass
 from fastlin.passes.losses import HitsPass, ResidualsPass
@@ -155,7 +154,7 @@ class _Job:
 
     def _sweep(self, partition: Partition) -> _PartitionSweep:
         # Every partition may be running on this worker at once, so they share its threads.
-        n_threads = min(self.most_threads, _worker_threads() or self.most_threads)
+        n_threads = min(self.most_threads, dask_worker_threads() or self.most_threads)
         partition.missing = self.missing
         return _PartitionSweep(
             partition, self.encoding, max(n_threads // self.n_partitions, 1), request=self.request
@@ -178,11 +177,3 @@ class _Job:
     ) -> np.ndarray:
         with partition.named_in_errors():
             return self._sweep(partition).collect(rule, finish).astype(dtype, copy=False)
-
-
-def _worker_threads() -> int | None:
-    """None under Dask's local schedulers."""
-    if distributed := sys.modules.get("distributed"):
-        with contextlib.suppress(ValueError):
-            return distributed.get_worker().state.nthreads
-    return None

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
+from fastlin import limits
+
 State = TypeVar("State")
 Result = TypeVar("Result")
 
@@ -24,19 +26,15 @@ def require_jobs(n_jobs: int | None) -> None:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None and -1 mean every CPU that the process may use, -2 all but one, and so on."""
+    """None means the process's share of the CPUs, -1 all that it may use, -2 all but one."""
+    if n_jobs is None:
+        return limits.own_cpus()
     require_jobs(n_jobs)
-    if n_jobs is not None and n_jobs > 0:
-        return n_jobs
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((cpus or 1) + 1 + (n_jobs or -1), 1)
+    return n_jobs if n_jobs > 0 else max(limits.usable_cpus() + 1 + n_jobs, 1)
 
 
-@functools.cache
 def memory_bytes() -> int:
-    if not hasattr(os, "sysconf"):
-        return 16 << 30  # Windows does not say; assume a typical machine
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return limits.memory_limit()
 
 
 _Call = tuple[Callable[[], Any], Future[Any]]
@@ -203,27 +201,55 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._limit: Any = None
+        self._shared: dict[Any, int] = {}  # the counts that the last solve to end puts back
 
-    @staticmethod
-    @functools.cache
-    def _controller() -> Any:
-        import scipy.linalg  # noqa: F401  # so that its BLAS is loaded, and found
-        import threadpoolctl
-
-        return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
+    @contextlib.contextmanager
+    def hold(self) -> Iterator[None]:
+        own: dict[Any, int] = {}
         with self._lock:
-            if not self._users:
-                self._limit = self._controller().limit(limits=1)
             self._users += 1
+        try:
+            with self._lock:
+                for library in _blas_libraries():
+                    if (count := library.num_threads) not in (None, 1):
+                        (self._shared if _is_process_wide(library) else own)[library] = count
+                        _set_threads(library, 1)
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                _restore(own)
+                if not self._users:
+                    self.restore_shared()
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
+    def restore_shared(self) -> None:
+        _restore(self._shared)
+        self._shared = {}
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  # so that its BLAS is loaded, and found
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _is_process_wide(library: Any) -> bool:
+    """Other libraries may keep a count for each thread, which only that thread can put back."""
+    return library.internal_api == "openblas" and library.threading_layer != "openmp"
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # Since threadpoolctl 3.8, OpenBLAS's public setter obeys only the first thread to call it.
+    # Solves end on any thread, and must not take that role from the user's own.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
+def _restore(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
+        if library.num_threads == 1:  # or the user has chosen another count meanwhile
+            _set_threads(library, count)
 
 
 _blas = _SerialBlas()
@@ -231,13 +257,15 @@ _blas = _SerialBlas()
 
 def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
     """For work on matrices of this order. BLAS uses no threads on small ones anyway."""
-    return _blas if order > 64 else contextlib.nullcontext()
+    return _blas.hold() if order > 64 else contextlib.nullcontext()
 
 
 def _after_fork() -> None:
     global _blas, _pool
     _pool = _Pool()  # the pool's threads do not exist in the child
+    _blas.restore_shared()  # nor do those that were solving
     _blas = _SerialBlas()
+    limits.forget()
 
 
 if hasattr(os, "register_at_fork"):

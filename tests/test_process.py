@@ -12,6 +12,7 @@ from oracles import easy_problem
 from threadpoolctl import threadpool_info
 
 from fastlin import LinearRegression, chunks
+from fastlin.limits import THREAD_VARIABLES, usable_cpus
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -28,8 +29,9 @@ SMALL_FIT = "print(fastlin.lstsq([[1.0, 0], [1, 1], [1, 2]], [1.0, 3, 5])[0].rou
 def run(script, **environment):
     """What the script prints in a new interpreter. The timeout turns a hang into a failure."""
     command = [sys.executable, "-c", PREAMBLE + textwrap.dedent(script)]
+    inherited = {name: value for name, value in os.environ.items() if name not in THREAD_VARIABLES}
     done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=180
+        command, env=inherited | environment, capture_output=True, text=True, timeout=180
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -52,6 +54,75 @@ def test_fits_from_several_threads_agree_and_leave_blas_as_it_was():
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(bits, problems)) == expected
     assert threadpool_info() == blas
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()",
+        "atexit.register(fit)",
+        "pass",
+    ],
+    ids=["after the main thread", "at exit", "after the pool has closed"],
+)
+def test_a_fit_works_while_python_shuts_down(schedule):
+    script = f"""
+        import atexit
+        def fit():
+            print(np.array_equal(model.fit(X, y).coef_, expected))
+        atexit.register(fit)  # before fastlin registers its own, and so called after it
+        model = fastlin.LinearRegression(n_jobs=3)
+        expected = model.fit(X, y).coef_
+        {schedule}
+    """
+    assert run(script).split() == ["True"] * (1 if schedule == "pass" else 2)
+
+
+def test_python_waits_at_exit_for_a_submitted_call():
+    script = """
+        import time, fastlin.runtime
+        fastlin.runtime.submit(lambda: (time.sleep(0.5), print("finished")))
+    """
+    assert run(script) == "finished"
+
+
+def test_a_limit_in_the_environment_binds_only_the_default():
+    script = """
+        for n_jobs in None, 2:
+            fastlin.lstsq(X, y, n_jobs=n_jobs)
+            fastlin.LogisticRegression(n_jobs=n_jobs).fit(X, y > 1).predict(X)
+            print(threading.active_count() > 1)
+    """
+    assert run(script, OMP_NUM_THREADS="1").split() == ["False", "True"]
+
+
+def test_joblibs_workers_share_the_cpus():
+    script = """
+        from joblib import Parallel, delayed
+        from fastlin.runtime import thread_count
+        print(*Parallel(2)(delayed(thread_count)(n_jobs) for n_jobs in (None, -1, 5)))
+    """
+    assert run(script) == f"{max(usable_cpus() // 2, 1)} {usable_cpus()} 5"
+
+
+@posix
+def test_a_child_forked_during_a_solve_has_blas_as_the_user_set_it():
+    script = """
+        import scipy.linalg, threadpoolctl
+        from fastlin.runtime import serial_blas
+        threadpoolctl.threadpool_limits(2)
+        inside = threading.Barrier(2)
+        def solve():
+            with serial_blas(100):
+                inside.wait(), inside.wait()
+        threading.Thread(target=solve).start()
+        inside.wait()
+        if os.fork() == 0:
+            os._exit(min(own["num_threads"] for own in threadpoolctl.threadpool_info()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+        inside.wait()
+    """
+    assert run(script) == "2"
 
 
 @posix
