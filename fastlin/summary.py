@@ -53,8 +53,7 @@ class Summary:
 
     @property
     def statistic(self) -> np.ndarray:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.se
+        return self.coef / self._noise()
 
     @property
     def p_value(self) -> np.ndarray:
@@ -64,8 +63,12 @@ class Summary:
     @property
     def conf_int(self) -> np.ndarray:
         """The lower and upper ends, along the last axis."""
-        reach = critical_value(self.level, self.df) * self.se
+        reach = critical_value(self.level, self.df) * self._noise()
         return np.stack([self.coef - reach, self.coef + reach], axis=-1)
+
+    def _noise(self) -> np.ndarray:
+        """A perfect fit has errors of 0, beside which mere rounding would look significant."""
+        return np.where(self.se > 0, self.se, np.nan)
 
     def _tables(self) -> list[list[list[str]]]:
         """For each class, the headings and then a row for each term."""

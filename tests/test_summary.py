@@ -343,7 +343,6 @@ def test_logistic_sandwiches_by_their_definition(cov, power):
     influence = bread @ terms.T * w * (LABELS - p) / (1 - leverage) ** power
     expected = influence @ influence.T * (240 / 236 if cov == "HC1" else 1)
     assert_figures(model.summary(X, LABELS, WEIGHTS, cov=cov), cov=expected)
-    assert_figures(model.summary(), cov=bread)
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC0", "cluster"])

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import Part
+from fastlin.block import RowRule
+from fastlin.errors import RankWarning
 from fastlin.estimators.base import Model
+from fastlin.estimators.groups import with_clusters
 from fastlin.estimators.parameters import require_choice, require_number
-from fastlin.estimators.reading import as_source
+from fastlin.models.fitted_rows import FittedRows
 from fastlin.models.inference import ROBUST, Sandwich, Spread, sandwich
 from fastlin.models.tables import Wishes
-from fastlin.passes.quadratic import Interval
+from fastlin.passes.linear import LinearMap
 from fastlin.passes.robust import Residuals
-from fastlin.sources.arrays import column_or_matrix
 from fastlin.summary import Summary
 from fastlin.sweep import Sweep
 
@@ -52,20 +54,55 @@ class Inference(Model):
             )
         frequencies, position = weights == "frequency", self._target_position(target)
 
-        def robust(bread: Spread) -> Sandwich:
-            sweep = self._sweep(
-                as_source(X, y, sample_weight), self._solution().design, self._target
-            )
-            clusters = _clusters(sweep, X, groups)
-            rows, residuals, weight = self._residuals(sweep, position)
-            return sandwich(
-                rows, bread, residuals, cov, clusters, frequencies, (self.n_obs_, weight)
-            )
+        self._require_unedited()
 
+        def robust(bread: Spread, fitted: FittedRows) -> Sandwich:
+            source, clusters = with_clusters(X, y, sample_weight, groups)
+            sweep = self._sweep(source, self._solution().design, self._target)
+            if isinstance(clusters, str):
+                sweep.request = replace(sweep.request, extras=(clusters,))
+            rows, residuals = self._residuals(sweep, position)[:2]
+            return sandwich(rows, bread, residuals, cov, clusters, frequencies, fitted)
+
+        stored_as = self._require_fit().target.dtype
         wishes = Wishes(
-            cov, None if cov == "classical" else robust, frequencies, level, self.n_dropped_
+            cov_type=cov,
+            robust=None if cov == "classical" else robust,
+            frequencies=frequencies,
+            level=level,
+            n_dropped=self.n_dropped_,
+            target_epsilon=float(np.finfo("f4" if stored_as == "f4" else "f8").eps),
         )
         return self._table(position, wishes)
+
+    def _is_edited(self) -> bool:
+        """Whether coef_ or intercept_ was set to something other than the fit's."""
+        rule = self._solution().rule
+        assert isinstance(rule, LinearMap)
+        if rule.centre.any():  # setting either makes a rule about 0
+            return False
+        fitted = self._fitted_rule()
+        # Solving again may round otherwise, on another machine or by another route.
+        sizes = np.abs(fitted.coef)
+        parts = np.abs(fitted.finite_offset) + sizes @ np.abs(fitted.centre)
+        return not (
+            np.allclose(rule.coef, fitted.coef, 1e-9, 1e-12 * sizes.max(axis=1, keepdims=True))
+            and np.allclose(rule.offset, fitted.intercept(), 1e-9, 1e-12 * parts)
+        )
+
+    def _fitted_rule(self) -> LinearMap:
+        with warnings.catch_warnings(action="ignore", category=RankWarning):  # the fit gave it
+            rule = self._solve(self._require_fit()).rule
+        assert isinstance(rule, LinearMap)
+        return rule
+
+    def _require_unedited(self) -> None:
+        if self._is_edited():
+            raise ValueError(
+                "coef_ or intercept_ was set after the fit, and standard errors and intervals "
+                "hold only for the fitted values. Fit again, or use fastlin.evaluate for the "
+                "losses of these coefficients."
+            )
 
     def _target_position(self, target: int | str | None) -> int:
         learned = self._require_fit()
@@ -87,8 +124,9 @@ class Inference(Model):
         raise NotImplementedError
 
     def _bounds(
-        self, X: Any, rule: Interval, finish: Callable[[np.ndarray], np.ndarray]
+        self, X: Any, rule: RowRule, finish: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[Any, Any]:
+        self._require_unedited()
         both, half = self._map(X, rule, finish), rule.n_outputs // 2
         flat = self._target == "labels" or np.ndim(self._solution().attributes["coef_"]) == 1
         return (both[:, 0], both[:, 1]) if flat else (both[:, :half], both[:, half:])
@@ -96,22 +134,3 @@ class Inference(Model):
 
 def require_level(level: float) -> None:
     require_number("level", level, 1e-9, 1 - 1e-15)
-
-
-def _clusters(sweep: Sweep, X: Any, groups: Any) -> str | Part | None:
-    if isinstance(groups, str):
-        sweep.request = replace(sweep.request, extras=(groups,))
-    if groups is None or isinstance(groups, str):
-        return groups
-    reordered = hasattr(X, "iloc") and hasattr(groups, "iloc") and not X.index.equals(groups.index)
-    if reordered and X.index.symmetric_difference(groups.index).empty:
-        raise ValueError(
-            "X and groups have the same index labels in different orders. Align them with "
-            "groups.loc[X.index], or pass groups.to_numpy() to pair rows by position."
-        )
-    values, n_rows = column_or_matrix(groups, "groups", labels=True), sweep.source.count_rows()
-    if getattr(values, "ndim", 1) != 1 or n_rows not in (None, len(values)):
-        raise ValueError(
-            "groups must be the name of a column, or a vector with one value for each row."
-        )
-    return values

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlin.block import LevelSet
+from fastlin.block import LevelSet, RowRule
 from fastlin.errors import SeparationWarning
 from fastlin.estimators.base import Fitted, warn_of_collinearity
 from fastlin.estimators.classifier import (
@@ -27,12 +27,20 @@ from fastlin.estimators.parameters import flag, require_choice, require_number
 from fastlin.estimators.reading import as_source
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
-from fastlin.kernels import links
+from fastlin.models.fitted_rows import weight_unit
 from fastlin.models.logistic import LogisticFit, fit_logistic
 from fastlin.models.logistic_coordinates import Problem
-from fastlin.models.tables import Wishes, logistic_spread, logistic_summary, why_no_logistic_errors
+from fastlin.models.tables import (
+    Wishes,
+    common_factor,
+    flat_direction,
+    logistic_spread,
+    logistic_summary,
+    why_no_logistic_errors,
+)
 from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap
+from fastlin.passes.logistic import OutsideSeparation
 from fastlin.passes.quadratic import Interval
 from fastlin.passes.robust import Residuals
 from fastlin.summary import Summary, critical_value
@@ -89,6 +97,7 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         return {
             **super()._settings(),
             "C": C,
+            "tol": float(self.tol),
             "fit_intercept": flag("fit_intercept", self.fit_intercept),
         }
 
@@ -143,25 +152,36 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         )
         return self
 
-    def _weighted_classes(self) -> LevelSet:
+    def _has_weight(self) -> np.ndarray:
+        """For each of the classes."""
         possible = np.isfinite(self._solution().rule.offset) | (len(self.classes_) == 2)
-        return tuple(self.classes_[np.broadcast_to(possible, len(self.classes_))].tolist())
+        return np.broadcast_to(possible, len(self.classes_))
+
+    def _weighted_classes(self) -> LevelSet:
+        return tuple(self.classes_[self._has_weight()].tolist())
+
+    def _fitted_rule(self) -> LinearMap:
+        return _rule(self._solution().design, self._require_fit().state, self._has_weight())
 
     def _table(self, target: int, wishes: Wishes) -> Summary:
         learned, classes = self._require_fit(), list(self._weighted_classes())
         settings = learned.settings["fit_intercept"], learned.settings["C"]
+        tol = learned.settings.get("tol", self.tol)
         return logistic_summary(
-            learned.state, learned.design, classes, learned.n_obs, *settings, wishes
+            learned.state, learned.design, classes, learned.n_obs, *settings, tol, wishes
         )
 
     def _residuals(self, sweep: Sweep, target: int) -> tuple[Sweep, Residuals, float]:
         fit, design = self._require_fit().state, sweep.encoding.design
         coef, offset = np.pad(fit.coef, ((1, 0), (0, 0))), np.pad(fit.offset, (1, 0))
-        fitted = LinearMap(design.layout, coef, offset, fit.centre).linked(links.PROBABILITY)
-        weight = fit.class_weights.sum()
+        residuals = Residuals(
+            LinearMap(design.layout, coef, offset, fit.centre),
+            factors=fit.factors,
+            weight_unit=weight_unit(fit),
+            flat=flat_direction(fit, design),
+        )
         rows = sweep.settled(design, self._weighted_classes(), skip_other_classes=True)
-        weight_unit = 4.0 ** -(math.frexp(weight)[1] // 2)  # so that its root is exact
-        return rows, Residuals(fitted, factors=fit.factors, weight_unit=weight_unit), weight
+        return rows, residuals, fit.class_weights.sum()
 
     def predict_interval(self, X: Any, level: float = 0.95, kind: str = "mean") -> tuple[Any, Any]:
         """The ends of a confidence interval for the second class's probability in each row."""
@@ -170,12 +190,22 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         learned, solution = self._require_fit(), self._solution()
         if len(self.classes_) > 2:
             raise ValueError("predict_interval is for two classes. See summary().cov for more.")
-        if (spread := logistic_spread(learned.state, learned.design)) is None:
-            raise ValueError(
-                why_no_logistic_errors(learned.state, learned.design, learned.settings["C"])
+        fit, design = learned.state, learned.design
+        spread, factor = logistic_spread(fit, design), common_factor(fit)
+        if spread is None or math.isnan(factor):
+            raise ValueError(why_no_logistic_errors(fit, design, learned.settings["C"]))
+        multiple = np.array([critical_value(level, math.inf) * math.sqrt(factor)])
+        rule: RowRule = Interval(solution.rule, spread.leverage(), 0.0, multiple)
+        if flat := flat_direction(fit, design):
+            warnings.warn(
+                f"The column(s) {listing(design.term_names(fit.separating), 20)} separate the "
+                "classes in some rows. Rows whose probability depends on that have the interval "
+                "NaN. To have one for all, drop those columns.",
+                SeparationWarning,
+                stacklevel=2,
             )
-        multiple = np.array([critical_value(level, math.inf)])
-        return self._bounds(X, Interval(solution.rule, spread.leverage(), 0.0, multiple), expit)
+            rule = OutsideSeparation(rule, flat)
+        return self._bounds(X, rule, expit)
 
     def _warm_start(self, design: Design, classes: LevelSet) -> LinearMap | None:
         if not (self.warm_start and self._learned):

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fastlin.block import Rows
+from fastlin.block import Pass, Rows
 from fastlin.chunk import Part
 from fastlin.layout import Layout
+from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.models.fitted_rows import EPSILON, FittedRows, ScoreSum, require_fitted_rows
 from fastlin.models.least_squares import LeastSquaresFit
 from fastlin.moments import Moments
 from fastlin.passes.quadratic import Leverage, PanelTerms, root_for_panel
-from fastlin.passes.robust import (
-    ClusterScores,
-    ClusterScoresPass,
-    Residuals,
-    RowScores,
-    RowScoresPass,
-)
+from fastlin.passes.robust import ClusterScoresPass, Residuals, RowScoresPass, Totals
 from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
@@ -73,6 +70,7 @@ def lengths(root: np.ndarray) -> np.ndarray:
 class Sandwich:
     spread: Spread
     n_clusters: int | None
+    noise: float  # an error below this multiple of the bread's is rounding noise
 
 
 def sandwich(
@@ -82,66 +80,78 @@ def sandwich(
     kind: str,
     groups: str | Part | None,
     frequencies: bool,
-    fitted_to: tuple[int, float],
+    fitted: FittedRows,
 ) -> Sandwich:
     """H^-1 (sum of score score') H^-1, with the small-sample factors of HC1 and of clusters.
 
-    `bread` is H^-1, and `fitted_to` the fit's number of rows and their total weight.
+    `bread` is H^-1.
     """
     n_parameters, n_scores, _ = bread.root.shape
-    n, n_clusters = fitted_to[1] if frequencies else fitted_to[0], None
+    if groups is None and ROBUST[kind] and n_scores > 1:
+        raise ValueError(f"{kind} is not defined for more than two classes. Use HC0 or HC1.")
     # Scores come in the residuals' units, so the bread is taken out of the weights' unit.
-    unit = residuals.weight_unit ** (0.5 if frequencies and kind != "cluster" else 1)
-    root = bread.root / unit**0.5
+    unit = residuals.weight_unit ** (0.5 if frequencies and groups is None else 1)
+    root, n_clusters = bread.root / unit**0.5, None
     with serial_blas(n_parameters):
-        if groups is not None:
-            sums = rows.reduce(
-                ClusterScoresPass(residuals, PanelTerms(bread.layout, bread.centre), groups)
-            )
-            _require_same_rows(sums, residuals, fitted_to)
-            assert sums is not None
-            if not isinstance(groups, str) and len(groups) > sums.n_read:
+        totals = rows.reduce(_scores_pass(bread, residuals, kind, groups, frequencies))
+        found = require_fitted_rows(totals, residuals, bread.centre, fitted)
+        assert totals is not None and totals.scatter is not None
+        n = totals.n_obs
+        if groups is None:
+            middle = _square_root(_whitened_scatter(totals.scatter, bread, root))
+            correction = _ratio(n, n - n_parameters) if kind == "HC1" else 1
+        else:
+            if not isinstance(groups, str) and len(groups) > totals.n_read:
                 raise ValueError("groups is longer than the data. Give it one value for each row.")
-            if (n_clusters := len(sums.clusters)) < 2:
+            (sums,) = totals.scatter.added_up().sums
+            if (n_clusters := len(sums)) < 2:
                 raise ValueError(
                     "groups holds only one cluster. Give at least two, or use cov='HC1'."
                 )
-            on_panel = root_for_panel(bread.layout, root, bread.centre).reshape(n_parameters, -1)
-            whitened = sums.sums.reshape(n_clusters, -1) @ on_panel.T
+            on_panel = root_for_panel(bread.layout, root, bread.centre)
+            whitened = np.tensordot(sums, on_panel, axes=((1, 2), (1, 2)))
+            middle = np.asarray(np.linalg.qr(whitened, mode="r"))
             correction = n_clusters / (n_clusters - 1) * _ratio(n - 1, n - n_parameters)
-            middle = whitened.T @ whitened * correction
-        else:
-            if ROBUST[kind] and n_scores > 1:
-                raise ValueError(
-                    f"{kind} is not defined for more than two classes. Use HC0 or HC1."
-                )
-            leverage = bread.leverage() if ROBUST[kind] else None
-            scores = rows.reduce(RowScoresPass(residuals, frequencies, leverage, ROBUST[kind]))
-            _require_same_rows(scores, residuals, fitted_to)
-            assert scores is not None
-            middle = _whitened_scatter(scores.moments, bread, root)
-            middle *= _ratio(n, n - n_parameters) if kind == "HC1" else 1
-        return Sandwich(bread.times(_square_root(middle) / unit**0.5 / residuals.unit), n_clusters)
+        spread = bread.times(middle * correction**0.5 / unit**0.5 / residuals.unit)
+        in_units = residuals.weight_unit**-0.5
+        noise = _noise(bread.root * in_units, found, n, clustered=groups is not None)
+        return Sandwich(spread, n_clusters, noise * in_units / residuals.unit)
 
 
-def _square_root(matrix: np.ndarray) -> np.ndarray:
+def _scores_pass(
+    bread: Spread, residuals: Residuals, kind: str, groups: str | Part | None, frequencies: bool
+) -> Pass[Totals[Any]]:
+    if groups is not None:
+        terms = PanelTerms(bread.layout, bread.centre)
+        return ClusterScoresPass(residuals, frequencies, terms, groups)
+    leverage = bread.leverage() if ROBUST[kind] else None
+    return RowScoresPass(residuals, frequencies, leverage, ROBUST[kind])
+
+
+def _noise(root: np.ndarray, found: ScoreSum, n: float, clustered: bool) -> float:
+    """The size of the whitened scores that rounding would leave if the true ones were all 0."""
+    # The scores should sum to 0. What is left is error in the fit, which adds up within clusters.
+    of_fit = float(np.linalg.norm(np.tensordot(root, found.gradient)))
+    of_residuals = found.rounding / n**0.5
+    of_sums = 16 * EPSILON * found.residual_norm * float(np.linalg.norm(root * found.term_norms))
+    return 4 * of_fit / (1 if clustered else n**0.5) + of_residuals + of_sums
+
+
+def _square_root(matrix: Wide) -> np.ndarray:
     """R with R'R the given matrix, which may be singular."""
-    if not np.isfinite(matrix).all():
-        return np.full_like(matrix, np.nan)
-    values, axes = np.linalg.eigh(matrix)
-    return axes.T * np.sqrt(np.maximum(values, 0))[:, None]
+    return Cholesky(matrix, noise_floor(matrix.rounded.diagonal(), tolerance=1e-14)).root()
 
 
 def _ratio(a: float, b: float) -> float:
     return a / b if b > 0 else np.nan
 
 
-def _whitened_scatter(pairs: list[Moments | None], bread: Spread, root: np.ndarray) -> np.ndarray:
-    """The sum of (root @ score)(root @ score)', taken in double-double where it cancels.
+def _whitened_scatter(pairs: list[Moments | None], bread: Spread, root: np.ndarray) -> Wide:
+    """The sum of (root @ score)(root @ score)', in double-double since it may cancel.
 
     Moments need positive weights, so 2 s_k s_l comes as (s_k + s_l)^2 - s_k^2 - s_l^2.
     """
-    n_scores, middle = root.shape[1], np.zeros((len(root), len(root)))
+    n_scores, middle = root.shape[1], Wide.zeros(len(root), len(root))
     sums, index = root.sum(axis=1), iter(pairs)
     for k in range(n_scores):
         for other in range(k + 1):
@@ -152,18 +162,6 @@ def _whitened_scatter(pairs: list[Moments | None], bread: Spread, root: np.ndarr
             gram = moments.about(np.append(0.0, bread.centre) * scale)[:, :-1].mirrored()
             left, right = root[:, k], root[:, other] if other < k else 2 * root[:, k] - sums
             left, right = (rows / scale / moments.scale[0] ** 0.5 for rows in (left, right))
-            product = (Wide.of(left) @ gram @ right.T).rounded
-            middle += (product + product.T) / 2
+            product = Wide.of(left) @ gram @ right.T
+            middle += (product + product.T).scaled(0.5)
     return middle
-
-
-def _require_same_rows(
-    found: RowScores | ClusterScores | None, residuals: Residuals, fitted: tuple[int, float]
-) -> None:
-    n_rows, weight = (found.n_rows, found.weight / residuals.weight_unit) if found else (0, 0.0)
-    if n_rows != fitted[0] or not np.isclose(weight, fitted[1], rtol=1e-6, atol=0):
-        raise ValueError(
-            f"The model was fitted to {fitted[0]:,} rows of total weight {fitted[1]:.7g}, but "
-            f"these are {n_rows:,} of total weight {weight:.7g}. Give the same X, y and "
-            "sample_weight as to fit."
-        )

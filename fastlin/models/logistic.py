@@ -13,6 +13,7 @@ from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_depen
 from fastlin.models.logistic_coordinates import Coordinates, Problem
 from fastlin.models.logistic_objective import LogisticObjective
 from fastlin.models.newton import Curvature, Minimum, Outcome, minimise
+from fastlin.models.separation import Limit, approach_limit
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import (
     FeaturesPass,
@@ -41,6 +42,8 @@ class LogisticFit:
     condition: float
     class_weights: np.ndarray  # the total of each class that has any
     factors: np.ndarray | None  # what class_weight multiplied their rows' weights by
+    # With separation, covariance_root holds only for what a move in this direction leaves as it is.
+    flat_direction: np.ndarray | None = None  # (classes - 1, 1 + terms), as offset and coef
 
 
 def fit_logistic(
@@ -77,7 +80,11 @@ def fit_logistic(
             and objective.find_flat_directions(minimum.theta)
         ):
             minimum.outcome = "diverged"
-        return _result(objective, minimum)
+        limit = None
+        separated = minimum.outcome == "diverged" and not unchecked
+        if separated and (limit := approach_limit(objective, minimum.theta)):
+            minimum = replace(minimum, theta=limit.theta, point=limit.point)
+        return _result(objective, minimum, limit)
 
 
 def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
@@ -116,7 +123,7 @@ def _loss_without_slopes(problem: Problem) -> float:
     return -shares @ np.log(shares) if problem.fit_intercept else math.log(len(shares))
 
 
-def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
+def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None) -> LogisticFit:
     at, problem, theta = objective.at, objective.problem, minimum.theta
     coef, open_terms, separating = theta[:, 1:] * at.unit[1:], _NO_TERMS, _NO_TERMS
     offset = theta[:, 0]
@@ -130,33 +137,44 @@ def _result(objective: LogisticObjective, minimum: Minimum) -> LogisticFit:
     if minimum.outcome == "diverged":
         separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 
-    condition, root, total = math.nan, None, problem.class_weights.sum()
-    if minimum.outcome == "converged" and not at.is_penalised and objective.hessian is not None:
-        if objective.condition > 1e4 and objective.sharpen():
-            objective.evaluate(theta, hessian=True)
-        root, condition = _covariance_root(Wide.of(objective.hessian), at, len(theta))
-        root /= math.sqrt(total)
+    factor = limit.factor if limit else _hessian_factor(objective, minimum)
+    condition, root, flat, total = math.nan, None, None, problem.class_weights.sum()
+    if factor:
+        root = _in_users_units(factor.whitener(), at, len(theta)) / math.sqrt(total)
+        condition = float(factor.pivots().min(initial=1) ** -0.5)
+    if limit:
+        flat = _in_users_units(limit.flat_direction()[None], at, len(theta)).reshape(theta.shape)
     last = minimum.point.theta
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(
-        coef,
-        offset,
-        at.centre,
-        minimum.outcome,
-        minimum.n_iter,
-        -loss * total,
-        open_terms,
-        separating,
-        root,
-        condition,
-        problem.class_weights,
-        problem.factors,
+        coef=coef,
+        offset=offset,
+        centre=at.centre,
+        outcome=minimum.outcome,
+        n_iter=minimum.n_iter,
+        log_likelihood=-loss * total,
+        undetermined=open_terms,
+        separating=separating,
+        covariance_root=root,
+        condition=condition,
+        class_weights=problem.class_weights,
+        factors=problem.factors,
+        flat_direction=flat,
     )
 
 
-def _covariance_root(hessian: Wide, at: Coordinates, n_scores: int) -> tuple[np.ndarray, float]:
-    """R such that R'R is the inverse Hessian in the user's units, and its rough condition."""
-    factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
-    root = np.zeros((factor.rank, n_scores * len(at.unit)))
-    root[:, np.tile(at.free, n_scores)] = factor.whitener()
-    return root * np.tile(at.unit, n_scores), float(factor.pivots().min(initial=1) ** -0.5)
+def _hessian_factor(objective: LogisticObjective, minimum: Minimum) -> Cholesky | None:
+    """At a maximum of the likelihood, if the Hessian is small enough to hold."""
+    if minimum.outcome != "converged" or objective.at.is_penalised or objective.hessian is None:
+        return None
+    if objective.condition > 1e4 and objective.sharpen():
+        objective.evaluate(minimum.theta, hessian=True)
+    hessian = Wide.of(objective.hessian)
+    return Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
+
+
+def _in_users_units(rows: np.ndarray, at: Coordinates, n_scores: int) -> np.ndarray:
+    """From vectors of the free, standardised unknowns to each class's offset and coef in turn."""
+    full = np.zeros((len(rows), n_scores * len(at.unit)))
+    full[:, np.tile(at.free, n_scores)] = rows
+    return full * np.tile(at.unit, n_scores)

@@ -17,11 +17,14 @@ from fastlin.block import Rows
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.models.logistic_coordinates import Coordinates, Problem
 from fastlin.models.newton import Curvature, Point
+from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import (
     Likelihood,
     LikelihoodPass,
+    LimitPass,
     MarginsPass,
+    ScoreSizes,
     UncertaintyPass,
 )
 from fastlin.wide import Wide
@@ -87,18 +90,12 @@ class LogisticObjective:
 
     def _curvature(self, sums: Likelihood) -> Curvature | None:
         """The factorised Hessian, or None if it needs more precise sums."""
-        at, free = self.at, self._free
+        free = self._free
         pairs: Any = sums.curvatures
         if sums.pairs:
-            moved = [
-                at.about_centre(moments.expanded(self.problem.layout)) for moments in sums.pairs
-            ]
-            pairs = [gram[:, :-1].mirrored().scaled(gain * gain[:, None]) for gram, gain in moved]
+            pairs = list(map(self._standardised, sums.pairs))
             pairs = pairs if self.precise else [pair.rounded for pair in pairs]
-        hessian = self._assemble(pairs)
-        if len(free) < hessian.shape[0]:
-            hessian = hessian[free][:, free]
-
+        hessian = self._free_part(self._assemble(pairs))
         if self.precise:
             # Dropping a direction without curvature would hide a slope along it.
             hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
@@ -110,14 +107,14 @@ class LogisticObjective:
         else:
             lower, failed = lapack.dpotrf(hessian, lower=True)
             self.condition = (
-                math.inf if failed else (hessian.diagonal() / lower.diagonal() ** 2).max()
+                math.inf if failed else (hessian.diagonal() / lower.diagonal() ** 2).max(initial=1)
             )
             if self.condition > 1e9:
                 return None
             self.hessian = hessian
 
             def solve(vector: np.ndarray) -> np.ndarray:
-                return lapack.dpotrs(lower, vector, lower=True)[0]
+                return lapack.dpotrs(lower, vector, lower=True)[0] if len(vector) else vector
 
         def solve_free(gradient: np.ndarray) -> np.ndarray:
             step = np.zeros(gradient.size)
@@ -125,6 +122,23 @@ class LogisticObjective:
             return step.reshape(gradient.shape)
 
         return Curvature(solve_free, "full")
+
+    def limit_hessian(self, theta: np.ndarray) -> Wide:
+        """The Hessian without what has settled, which is singular if the classes are separated."""
+        assert self.precise
+        scale = 1 / self.problem.class_weights.sum()
+        pairs = self.rows.reduce(LimitPass(self.scores(theta), self.factors, scale)) or []
+        nothing = Wide.zeros(len(self.at.unit), len(self.at.unit))
+        scatters = [self._standardised(pair) if pair else nothing for pair in pairs]
+        return self._free_part(self._assemble(scatters))
+
+    def _standardised(self, moments: Moments) -> Wide:
+        gram, gain = self.at.about_centre(moments.expanded(self.problem.layout))
+        return gram[:, :-1].mirrored().scaled(gain * gain[:, None])
+
+    def _free_part(self, hessian: Any) -> Any:
+        free = self._free
+        return hessian if len(free) == hessian.shape[0] else hessian[free][:, free]
 
     def _assemble(self, pairs: Any) -> Any:
         """The lower triangle, from each pair's S = sum w p_k p_l x x'. It takes Wide or float64."""
@@ -190,20 +204,12 @@ class LogisticObjective:
             if margins and margins[1] > 0.1 and margins[0] >= -1e-11 * margins[1]:
                 # Beside a far outlier's gain any loss looks small, so judge each row by itself too.
                 direction = direction * (np.abs(direction) > 1e-9 * np.abs(direction).max())
-                margins = self.rows.reduce(
-                    MarginsPass(self.scores(direction), self._sizes(direction))
-                )
+                sizes = ScoreSizes(self.problem.layout, direction * self.at.unit, self.at.centre)
+                margins = self.rows.reduce(MarginsPass(self.scores(direction), sizes))
                 if margins and margins[0] >= -1e-8:
                     self.separating = np.abs(direction[:, 1:]).max(axis=0)
                     return True
         return False
-
-    def _sizes(self, theta: np.ndarray) -> LinearMap:
-        """A bound on the parts that add up to a row's scores, given its terms' absolute values."""
-        layout, coef = self.problem.layout, np.abs(theta[:, 1:]).sum(axis=0) * self.at.unit[1:]
-        signs = coef[layout.level_terms[layout.level_values < 0]].sum()
-        offset = np.abs(theta[:, 0]).sum() + coef @ np.abs(self.at.centre) + 2 * signs
-        return LinearMap(layout, coef[None], np.array([offset]), np.zeros(len(coef)))
 
     def find_flat_directions(self, theta: np.ndarray) -> bool:
         """Separation without a Hessian: some direction varies only where a class is settled."""

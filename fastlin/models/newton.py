@@ -119,7 +119,7 @@ def minimise(
         )
         hessian |= final_hessian and size * expected <= tol / 10
         patience = 8 if cost < math.inf else 50  # steps without progress
-        after = None if idle > patience else _line_search(objective, point, step, bool(hessian))
+        after = None if idle > patience else line_search(objective, point, step, bool(hessian))
         if after is None:  # the curvature misleads, or rounding has caught up with the gradient
             stale = point.curvature is None and cost < math.inf and not idle
             if not (stale or objective.sharpen() or memory):
@@ -190,7 +190,7 @@ def _inverse_hessian_times(
     return vector
 
 
-def _line_search(
+def line_search(
     objective: Objective, point: Point, step: np.ndarray, hessian: bool
 ) -> Point | None:
     """Shorten the step until the loss falls enough, allowing for rounding in the loss."""

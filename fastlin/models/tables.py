@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,12 @@ from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
+from fastlin.models.fitted_rows import FittedRows, least_squares_rows, logistic_rows
 from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, lengths
 from fastlin.models.least_squares import LeastSquaresFit
 from fastlin.models.logistic import LogisticFit
 from fastlin.models.logistic_objective import MAX_HESSIAN
+from fastlin.passes.logistic import FlatDirection
 from fastlin.runtime import serial_blas
 from fastlin.summary import Summary
 
@@ -25,18 +27,33 @@ _PENALISED = (
     "A penalty biases the coefficients toward 0, so they have no standard errors or p-values. "
     "For those, fit {}."
 )
-_SATURATED = "No rows are left over to estimate the noise, so there are no p-values."
+_SATURATED = (
+    "No rows are left over to estimate the noise, so there are no standard errors or p-values."
+)
+_PERFECT = (
+    "The fit is perfect but for rounding. Without noise the likelihood has no maximum, and there "
+    "are no tests or intervals. Check that no column is derived from the target."
+)
+_BLURRED = (
+    "The residuals are lost in the rounding of the sums, so there is no likelihood and there are "
+    "no standard errors or p-values. Use solver='auto', and centre columns that lie far from 0."
+)
+_CLASS_WEIGHTED = (
+    "With class_weight the objective is not a likelihood, so there are no classical standard "
+    "errors, intervals, AIC or BIC. Call summary(X, y, cov='HC1'), or fit without class_weight."
+)
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """What the user asked of a summary."""
+    """What the user asked of a summary, and what the estimator knows of the data."""
 
     cov_type: str
-    robust: Callable[[Spread], Sandwich] | None  # makes the sweep for a sandwich
+    robust: Callable[[Spread, FittedRows], Sandwich] | None  # makes the sweep for a sandwich
     frequencies: bool
     level: float
     n_dropped: int
+    target_epsilon: float  # of the type that y was stored in
 
 
 @dataclass(frozen=True)
@@ -45,9 +62,25 @@ class _Coefficients:
 
     values: np.ndarray  # (scores, 1 + terms)
     root: np.ndarray  # of their covariance, as in `Spread`
-    open_terms: np.ndarray  # the positions that the data do not determine
+    # Masks of the values that have no errors, by a note with a place for their names.
+    gaps: dict[str, np.ndarray]
     fit_intercept: bool
     n_clusters: int | None
+    classes: Sequence[Any] = ()  # one for each score, if there are several
+
+
+_UNDETERMINED = (
+    "The data do not determine {}, which are constant or collinear, so they have no standard "
+    "errors or p-values."
+)
+_SEPARATED = (
+    "The classes are separated in some rows, so {} have no finite estimates, standard errors or "
+    "p-values. The other figures are those of the limit, in which those rows are fitted exactly."
+)
+_ROUNDING = (
+    "The robust errors of {} would be rounding noise, so they are left out: the residuals that "
+    "bear on them are 0, or sum to 0 in every cluster, as when each cluster has its own indicator."
+)
 
 
 @dataclass(frozen=True)
@@ -101,21 +134,31 @@ def linear_summary(
     if alpha:  # the effective number: the trace of the hat matrix
         n_parameters -= alpha * float((lengths(bread.root[:, 0, 1:]) ** 2).sum())
     df = n - n_parameters
-    sigma, sigma_ml = float(noise.sigma(df)[0]), float(noise.sigma(n)[0])
-    robust = wishes.robust(bread) if wishes.robust and not alpha else None
-    root = (robust.spread if robust else bread.times(np.nan if alpha else sigma)).at_zero()
-    if fit.anchor is not None:
-        root[:, 0, 1 + fit.anchor] = root[:, 0, 0] / fit.centre()[fit.anchor]
+    total = (moments.centred() if noise.centred else moments.uncentred())[1].rounded[m, -1]
+    fitted = least_squares_rows(fit, noise.centred)
+    no_noise = _why_no_noise(fit, fitted.blur, total, wishes.target_epsilon)
+    gain = {None: 1.0, _PERFECT: 0.0, _BLURRED: math.nan}[no_noise]
+    sigma, sigma_ml = gain * float(noise.sigma(df)[0]), gain * float(noise.sigma(n)[0])
 
+    robust = wishes.robust(bread, fitted) if wishes.robust and not alpha else None
+    n_clusters = robust.n_clusters if robust else None
+    if no_noise or df <= 0:  # the sweep has served only to check the rows
+        robust = None
+    root = _about_zero(robust.spread if robust else bread.times(np.nan if alpha else sigma), fit)
+    open_terms = _mask(_open_terms(fit) if fit_intercept else 1 + fit.undetermined, (1, m))
+    gaps = {_UNDETERMINED: open_terms}
+    if robust:
+        gaps[_ROUNDING] = lengths(root) <= robust.noise * lengths(_about_zero(bread, fit))
     coefficients = _Coefficients(
         values=np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
         root=root,
-        open_terms=_open_terms(fit) if fit_intercept else 1 + fit.undetermined,
+        gaps=gaps,
         fit_intercept=fit_intercept,
-        n_clusters=robust.n_clusters if robust else None,
+        n_clusters=n_clusters,
     )
+    log = float(gaussian_log_likelihood(sigma_ml, n, n, noise.log_weight))
     likelihood = _Likelihood(
-        log=float(gaussian_log_likelihood(sigma_ml, n, n, noise.log_weight)),
+        log=math.nan if no_noise else log,
         n=n,
         weighted=noise.weight != moments.n_rows or moments.log_weight != 0,
         rank=noise.rank,
@@ -124,25 +167,61 @@ def linear_summary(
     title = "Ridge regression" if alpha else "Least squares"
     summary = _summary(title, design, coefficients, likelihood, wishes)
 
-    total = (moments.centred() if noise.centred else moments.uncentred())[1].rounded[m, -1]
     unexplained = fit.scaled_rss[0] / total if total > 0 else math.nan
-    summary.df = summary.n_clusters - 1 if summary.n_clusters else df
+    summary.df = n_clusters - 1 if n_clusters else df
     summary.sigma, summary.sigma2, summary.sigma2_ml = sigma, sigma * sigma, sigma_ml * sigma_ml
     summary.r2 = 1 - unexplained
     summary.r2_adjusted = 1 - unexplained * (n - noise.centred) / df if df > 0 else math.nan
     summary.condition_number = _condition_number(fit)
-    if alpha:
-        summary.notes.append(_PENALISED.format("LinearRegression"))
-    elif df <= 0:
-        summary.notes.append(_SATURATED)
-    elif n_slopes := fit.factor.rank:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            wald = float((1 - unexplained) / np.float64(unexplained) * df)
-        if robust:
-            wald = _wald(fit, robust.spread.root[:, 0, 1:] / moments.scale[1:m] * moments.scale[m])
-        summary.f_statistic = wald / n_slopes
-        summary.f_p_value = float(special.fdtrc(n_slopes, summary.df, summary.f_statistic))
+    penalised = _PENALISED.format("LinearRegression") if alpha else None
+    reasons = penalised, _SATURATED if df <= 0 else no_noise
+    if any(reasons):
+        summary.notes += filter(None, reasons)
+    elif not fit.factor.rank:
+        summary.notes.append("No column varies, so there is no F test.")
+    else:
+        _add_f_test(summary, fit, _wald(fit, robust) if robust else (1 / unexplained - 1) * df)
+    if not total > 0:
+        summary.notes.append("The target is constant, so there is no R-squared.")
     return summary
+
+
+def _why_no_noise(fit: LeastSquaresFit, blur: float, total: float, epsilon: float) -> str | None:
+    """The note for residuals that are only rounding. `total` is the target's sum of squares."""
+    norms = np.sqrt(fit.moments.uncentred()[1].rounded[1:, -1])
+    parts = np.abs(fit.scaled_coef.rounded[0]) @ norms[:-1]
+    # A target computed from the columns has their rounding too. But large columns may be exact,
+    # as timestamps are, so this counts only while it is negligible beside the target's spread.
+    inherited = min(max(2 * epsilon, 2.0**-47) * parts, epsilon ** (2 / 3) * math.sqrt(abs(total)))
+    residual = math.sqrt(fit.scaled_rss[0])
+    if max(residual, blur) <= max(2 * epsilon * norms[-1], inherited):
+        return _PERFECT
+    return _BLURRED if residual <= blur else None
+
+
+def _about_zero(spread: Spread, fit: LeastSquaresFit) -> np.ndarray:
+    """The root for the coefficients as they are shown."""
+    root = spread.at_zero()
+    if fit.anchor is not None:
+        root[:, 0, 1 + fit.anchor] = root[:, 0, 0] / fit.centre()[fit.anchor]
+    return root
+
+
+def _mask(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    mask[:, positions] = True
+    return mask
+
+
+def _add_f_test(summary: Summary, fit: LeastSquaresFit, wald: float) -> None:
+    n_slopes = fit.factor.rank
+    summary.f_statistic = float(wald / n_slopes)
+    summary.f_p_value = float(special.fdtrc(n_slopes, summary.df, summary.f_statistic))
+    if math.isnan(wald):
+        summary.notes.append(
+            "The slopes' robust covariance is singular, as with fewer clusters than terms, so "
+            "there is no F test."
+        )
 
 
 def _condition_number(fit: LeastSquaresFit) -> float:
@@ -151,15 +230,16 @@ def _condition_number(fit: LeastSquaresFit) -> float:
     return float(singular[0] / singular[-1]) if len(singular) else 1.0
 
 
-def _wald(fit: LeastSquaresFit, scaled_root: np.ndarray) -> float:
+def _wald(fit: LeastSquaresFit, robust: Sandwich) -> float:
     """b' cov^-1 b for all the slopes, taken in whitened coordinates. NaN if cov is singular."""
+    scale = fit.moments.scale
     with serial_blas(fit.factor.rank):
         triangle = fit.factor.root()
-        whitened = scaled_root @ triangle.T
-        if not np.isfinite(whitened).all():
+        whitened = (robust.spread.root[:, 0, 1:] / scale[1:-1] * scale[-1]) @ triangle.T
+        if len(whitened) < len(triangle) or not np.isfinite(whitened).all():
             return math.nan
         _, singular, axes = np.linalg.svd(whitened, full_matrices=False)
-        if not singular[-1] > 1e-7 * singular[0]:
+        if not singular[-1] > max(1e-13 * singular[0], robust.noise * scale[-1] * scale[0] ** 0.5):
             return math.nan
         return float(((axes @ (triangle @ fit.scaled_coef.rounded[0]) / singular) ** 2).sum())
 
@@ -174,13 +254,29 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
 
 
 def logistic_spread(fit: LogisticFit, design: Design) -> Spread | None:
-    if fit.covariance_root is None:
+    """The inverse Hessian. With separation it holds only for what is not involved."""
+    if fit.covariance_root is None or (fit.outcome == "diverged" and fit.flat_direction is None):
         return None
     root = fit.covariance_root.reshape(-1, len(fit.coef), 1 + len(fit.centre))
     return Spread(design.layout, fit.centre, root)
 
 
+def common_factor(fit: LogisticFit) -> float:
+    """What class_weight multiplied the log-likelihood by, or NaN if it made it something else."""
+    factors = np.ones(1) if fit.factors is None else fit.factors
+    return float(factors[0]) if (factors == factors[0]).all() else math.nan
+
+
+def flat_direction(fit: LogisticFit, design: Design) -> FlatDirection | None:
+    if fit.flat_direction is None:
+        return None
+    return FlatDirection(design.layout, fit.flat_direction, fit.centre)
+
+
 def why_no_logistic_errors(fit: LogisticFit, design: Design, C: float) -> str:
+    """For a fit without classical errors."""
+    if logistic_spread(fit, design):
+        return _CLASS_WEIGHTED
     if math.inf > C:
         return _PENALISED.format("with C=inf")
     if fit.outcome == "diverged":
@@ -203,36 +299,65 @@ def logistic_summary(
     n_rows: int,
     fit_intercept: bool,
     C: float,
+    tol: float,
     wishes: Wishes,
 ) -> Summary:
     """Coefficients are relative to the first of the classes, which all have weight."""
-    weights, bread = fit.class_weights, logistic_spread(fit, design)
+    bread, factor = logistic_spread(fit, design), common_factor(fit)
     coef = np.column_stack([fit.offset - (fit.coef * fit.centre).sum(axis=1), fit.coef])
-    robust = wishes.robust(bread) if wishes.robust and bread else None
-    spread = robust.spread if robust else bread
-    rank = len(bread.root) if bread else coef.size - len(coef) * (not fit_intercept)
+    root, robust = np.full((1, *coef.shape), np.nan), None
+    gaps = {_UNDETERMINED: _mask(1 + fit.undetermined, coef.shape)}
+    if flat := flat_direction(fit, design):
+        gaps[_SEPARATED] = flat.involved()
+    if bread and wishes.robust:
+        robust = wishes.robust(bread, logistic_rows(fit, n_rows, tol))
+        root = robust.spread.at_zero()
+        gaps[_ROUNDING] = lengths(root) <= robust.noise * lengths(bread.at_zero())
+    elif bread:
+        root = bread.times(math.sqrt(factor)).at_zero()
     coefficients = _Coefficients(
         values=coef,
-        root=spread.at_zero() if spread else np.full((1, *coef.shape), np.nan),
-        open_terms=1 + fit.undetermined,
+        root=root,
+        gaps=gaps,
         fit_intercept=fit_intercept,
         n_clusters=robust.n_clusters if robust else None,
+        classes=classes[1:],
     )
+
+    n_coefficients = coef.size - len(coef) * (not fit_intercept)
+    rank = len(bread.root) if bread else n_coefficients
+    if bread and not flat:
+        n_parameters: float = rank
+    else:  # infinite coefficients count, but only a full Hessian tells how many are redundant
+        n_parameters = n_coefficients if math.inf == C and not len(fit.undetermined) else math.nan
+    weight = (fit.class_weights / (1 if fit.factors is None else fit.factors)).sum()
+    gain = 1.0 if math.isnan(factor) else 1 / factor
     likelihood = _Likelihood(
-        log=fit.log_likelihood,
-        n=weights.sum() if wishes.frequencies else n_rows,
-        weighted=weights.sum() != n_rows,
+        log=fit.log_likelihood * gain,
+        n=weight if wishes.frequencies else n_rows,
+        weighted=not math.isclose(weight, n_rows, rel_tol=1e-12),
         rank=rank,
-        n_parameters=rank if math.inf == C else math.nan,
+        n_parameters=n_parameters,
     )
     summary = _summary("Logistic regression", design, coefficients, likelihood, wishes)
+    weights = fit.class_weights * gain
     shares = weights / weights.sum() if fit_intercept else 1 / len(weights)
-    summary.deviance = -2 * fit.log_likelihood
+    summary.deviance = -2 * likelihood.log
     summary.null_deviance = -2 * float((weights * np.log(shares)).sum())
     summary.condition_number, summary.reference = fit.condition, classes[0]
     summary.classes = classes[1:]
     if not bread:
         summary.notes.append(why_no_logistic_errors(fit, design, C))
+        summary.notes.append("Without standard errors, no condition number is estimated.")
+    if math.isnan(factor):
+        summary.aic = summary.bic = math.nan
+        summary.notes.append(_CLASS_WEIGHTED)
+    if math.isnan(n_parameters):
+        summary.notes.append(
+            "The number of free parameters is unknown, so there is no residual df, AIC or BIC."
+        )
+    if robust and np.isnan(root).all():
+        summary.notes.append(_SATURATED)
     return summary
 
 
@@ -240,16 +365,16 @@ def _summary(
     title: str, design: Design, coefficients: _Coefficients, likelihood: _Likelihood, wishes: Wishes
 ) -> Summary:
     """What linear and logistic summaries have in common."""
-    coef, open_terms = coefficients.values, coefficients.open_terms
-    terms, notes = ["intercept", *design.terms], []
+    coef, terms, notes = coefficients.values, ["intercept", *design.terms], []
     # A row of zeros gives the NaNs a place even if the rank is 0.
     root = np.concatenate([coefficients.root, np.zeros((1, *coef.shape))])
-    root[:, :, open_terms] = np.nan
-    if len(open_terms):
-        notes.append(
-            f"The data do not determine {listing([terms[j] for j in np.sort(open_terms)], 20)}, "
-            "which are constant or collinear, so they have no standard errors or p-values."
-        )
+    unmentioned = np.ones(coef.shape, bool)
+    unmentioned[:, 0] = coefficients.fit_intercept
+    for note, missing in coefficients.gaps.items():
+        root[:, missing] = np.nan
+        if (own := missing & unmentioned).any():
+            notes.append(note.format(listing(_names(own, terms, coefficients.classes), 20)))
+        unmentioned &= ~missing
     shown = slice(0 if coefficients.fit_intercept else 1, None)
     single = 0 if len(coef) == 1 else slice(None)
     weights = "frequency" if wishes.frequencies else "precision"
@@ -277,3 +402,14 @@ def _summary(
         notes=notes,
         n_clusters=coefficients.n_clusters,
     )
+
+
+def _names(mask: np.ndarray, terms: list[str], classes: Sequence[Any]) -> list[str]:
+    """Of some coefficients, with their classes where a term's are not all among them."""
+    names = []
+    for j in np.flatnonzero(mask.any(axis=0)):
+        own = np.flatnonzero(mask[:, j]).tolist()
+        names += (
+            [terms[j]] if len(own) == len(mask) else [f"{terms[j]} for {classes[k]}" for k in own]
+        )
+    return names

@@ -6,16 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
-from fastlin.block import Block, NotFinite, Pass
+from fastlin.block import Block, NotFinite, Pass, RowRule
 from fastlin.kernels import logistic
 from fastlin.kernels.cpu import STRIP
 from fastlin.kernels.panel import round_up
+from fastlin.layout import Layout
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.moments import MomentsPass
+from fastlin.runtime import merge_optional
+from fastlin.wide import Wide
 
+SETTLED = 1e-12  # in the limit of a separated fit, a probability below this counts as 0
+_CANCELLED = 1e-11  # a sum below this share of its parts is 0
 _NO_ROWS = np.zeros((0, 0))
 
 
@@ -28,6 +33,18 @@ def weigh_classes(block: Block, factors: np.ndarray | None) -> Block:
     if block.weights is not None:
         weights *= block.weights
     return replace(block, weights=weights)
+
+
+def weighted_moments(block: Block, weights: np.ndarray) -> Moments | None:
+    """The moments of the features with these weights, of which some or all may be 0."""
+    block = replace(block, targets=[], weights=weights)
+    if not (positive := block.existing(weights) > 0).all():
+        block = block.select(block.existing_rows()[positive])
+    return MomentsPass().summarise(block) if block.n_rows else None
+
+
+def merge_pairs(a: list[Moments | None], b: list[Moments | None]) -> list[Moments | None]:
+    return [merge_optional(Moments.merge, *pair) for pair in zip(a, b, strict=True)]
 
 
 @dataclass(slots=True)
@@ -82,22 +99,38 @@ class LikelihoodPass(Pass[Likelihood]):
             raise NotFinite
         pairs, residuals = [], []
         if self.hessian and not fused:
-            weights = self.weight_scale * (
-                1.0 if block.weights is None else block.weights.astype(float)
-            )
+            weights = _scaled_weights(block, self.weight_scale)
             for k in range(1, n_scores + 1):
                 for other in range(k):
                     curvature = np.maximum(by_row[k] * by_row[other] * weights, 1e-200)
                     pairs.append(MomentsPass().summarise(replace(block, weights=curvature)))
         if self.precise:
-            with_residuals = replace(block, weights=None, targets=[by_row[n_scores + 1 :].T])
-            residuals.append(MomentsPass("exact").summarise(with_residuals))
+            residuals.append(MomentsPass("exact").summarise(self._with_residuals(block, by_row)))
         sums = (
             (gradient[0] + gradient[1])[:, :width],
             by_level,
             (curvatures[:, 0] + curvatures[:, 1])[:, :, :width],
         )
         return Likelihood(loss, *sums, pairs, residuals)
+
+    def _with_residuals(self, block: Block, by_row: np.ndarray) -> Block:
+        """The weighted residuals as targets.
+
+        A row's own class gets minus the sum of the others, in double-double. Otherwise its
+        rounding would swamp the slope toward a class that is all but ruled out.
+        """
+        n_classes = self.scores.n_scores + 1
+        if n_classes == 2:
+            return replace(block, weights=None, targets=[by_row[n_classes:].T])
+        assert block.labels is not None
+        own = block.labels[:, None] == np.arange(n_classes)
+        with np.errstate(all="ignore"):  # rows that do not exist may hold anything
+            others = np.where(
+                own, 0.0, (by_row[:n_classes] * _scaled_weights(block, self.weight_scale)).T
+            )
+            high, low = -Wide.of(others).sum().parts[:, :, None] * own
+        lows = *block.low, (len(self.scores.layout.numeric), np.asfortranarray(low[:, 1:]))
+        return replace(block, weights=None, targets=[(others + high)[:, 1:]], low=lows)
 
     def merge(self, a: Likelihood, b: Likelihood) -> Likelihood:
         return Likelihood(
@@ -136,7 +169,7 @@ class UncertaintyPass(FeaturesPass):
     of_class: int
 
     def summarise(self, block: Block) -> Moments:
-        scores = np.pad(self.scores(block), ((0, 0), (1, 0)))
+        scores = _of_all(self.scores, block)
         own = scores[:, self.of_class].copy()
         scores[:, self.of_class] = -np.inf
         odds = np.exp(-np.minimum(np.abs(own - logsumexp(scores, axis=1)), 400))
@@ -144,23 +177,66 @@ class UncertaintyPass(FeaturesPass):
         return super().summarise(replace(block, weights=weights))
 
 
+class ScoreSizes:
+    """A bound on the parts that add up to a row's scores, and so the scale of their rounding."""
+
+    def __init__(self, layout: Layout, theta: np.ndarray, centre: np.ndarray) -> None:
+        """Each row of theta is a score at the centre, and its slopes."""
+        coef = np.abs(theta[:, 1:]).sum(axis=0)
+        signs = coef[layout.level_terms[layout.level_values < 0]].sum()
+        offset = np.abs(theta[:, 0]).sum() + coef @ np.abs(centre) + 2 * signs
+        self._map = LinearMap(layout, coef[None], np.array([offset]), np.zeros(len(coef)))
+
+    def of(self, block: Block) -> np.ndarray:
+        return self._map(replace(block, features=[np.abs(x, dtype=float) for x in block.features]))
+
+
+class FlatDirection:
+    """A change of the coefficients that leaves the limit of a separated fit as it is."""
+
+    def __init__(self, layout: Layout, direction: np.ndarray, centre: np.ndarray) -> None:
+        self._scores = LinearMap(layout, direction[:, 1:], direction[:, 0], centre)
+        self._sizes = ScoreSizes(layout, direction, centre)
+
+    def moves(self, block: Block) -> np.ndarray:
+        """The rows whose scores it changes."""
+        return (np.abs(self._scores(block)) > _CANCELLED * self._sizes.of(block)).any(axis=1)
+
+    def involved(self) -> np.ndarray:
+        """The coefficients that it changes: (scores, 1 + terms), with the intercepts first."""
+        scores = self._scores
+        sizes = np.abs(scores.offset) + np.abs(scores.coef) @ np.abs(scores.centre)
+        return np.column_stack([np.abs(scores.intercept()) > _CANCELLED * sizes, scores.coef != 0])
+
+
+class OutsideSeparation(RowRule):
+    """Another rule's output, with NaN for the rows whose scores the limit leaves open."""
+
+    def __init__(self, rule: RowRule, flat: FlatDirection) -> None:
+        self.rule, self.flat, self.n_outputs = rule, flat, rule.n_outputs
+
+    def apply(self, block: Block, out: np.ndarray) -> None:
+        self.rule.apply(block, out)
+        out[self.flat.moves(block)] = np.nan
+
+    def cycles_per_row(self, width: int) -> float:
+        return self.rule.cycles_per_row(width) + 8 * width
+
+
 @dataclass(frozen=True)
 class MarginsPass(Pass[tuple[float, float]]):
     """The least and the greatest lead that a row's own class has over another class."""
 
     scores: LinearMap
-    sizes: LinearMap | None = None  # if given, leads are relative to this map of |terms|
+    sizes: ScoreSizes | None = None  # if given, leads are relative to these
 
     def summarise(self, block: Block) -> tuple[float, float]:
         assert block.labels is not None
-        scores, labels = block.existing(self.scores(block)), block.existing(block.labels)
-        scores, rows = np.pad(scores, ((0, 0), (1, 0))), np.arange(len(labels))
+        scores, labels = block.existing(_of_all(self.scores, block)), block.existing(block.labels)
+        rows = np.arange(len(labels))
         leads = scores[rows, labels, None] - scores
         if self.sizes:
-            sizes = self.sizes(
-                replace(block, features=[np.abs(x, dtype=float) for x in block.features])
-            )
-            leads /= np.maximum(block.existing(sizes), 1e-300)
+            leads /= np.maximum(block.existing(self.sizes.of(block)), 1e-300)
         leads[rows, labels] = np.nan
         return np.fmin.reduce(leads, None, initial=np.inf), np.fmax.reduce(
             leads, None, initial=-np.inf
@@ -168,3 +244,56 @@ class MarginsPass(Pass[tuple[float, float]]):
 
     def merge(self, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
         return min(a[0], b[0]), max(a[1], b[1])
+
+
+@dataclass(frozen=True)
+class MovementPass(Pass[float]):
+    """The most that a step changes the logarithm of a probability that is not settled."""
+
+    before: LinearMap
+    after: LinearMap
+
+    def summarise(self, block: Block) -> float:
+        before, after = (
+            log_softmax(block.existing(_of_all(scores, block)), axis=1)
+            for scores in (self.before, self.after)
+        )
+        unsettled = np.maximum(before, after) > np.log(SETTLED / 10)
+        return float(np.abs(after - before).max(where=unsettled, initial=0))
+
+    def merge(self, a: float, b: float) -> float:
+        return max(a, b)
+
+
+@dataclass(frozen=True)
+class LimitPass(Pass[list[Moments | None]]):
+    """As `Likelihood.pairs`, with the settled probabilities at 0."""
+
+    scores: LinearMap
+    factors: np.ndarray | None
+    weight_scale: float
+
+    def summarise(self, block: Block) -> list[Moments | None]:
+        block = weigh_classes(block, self.factors)
+        p = np.exp(log_softmax(_of_all(self.scores, block), axis=1)).T
+        p[p < SETTLED] = 0.0
+        weights = _scaled_weights(block, self.weight_scale)
+        return [
+            weighted_moments(block, p[k] * p[other] * weights)
+            for k in range(1, len(p))
+            for other in range(k)
+        ]
+
+    merge = staticmethod(merge_pairs)
+
+    def min_rows(self, sample: Callable[[], Block]) -> int:
+        return MomentsPass().min_rows(sample)
+
+
+def _of_all(scores: LinearMap, block: Block) -> np.ndarray:
+    """The scores of all classes, of which the first has 0."""
+    return np.pad(scores(block), ((0, 0), (1, 0)))
+
+
+def _scaled_weights(block: Block, scale: float) -> np.ndarray | float:
+    return scale * (1.0 if block.weights is None else block.weights.astype(float))

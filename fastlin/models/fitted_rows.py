@@ -1,0 +1,139 @@
+"""Telling the rows of a fit from others: only they have its loss, and scores that sum to 0."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlin.models.least_squares import LeastSquaresFit
+from fastlin.models.logistic import LogisticFit
+from fastlin.moments import UNCHECKED, Moments
+from fastlin.passes.linear import WideLinearMap
+from fastlin.passes.robust import Residuals, Totals
+
+EPSILON = 2.0**-52
+_TOLERANCE = 1e-6  # rows that are the same to this share give the same standard errors
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """What a fit knows of its rows, in the units of its `Residuals`."""
+
+    n_rows: int
+    weight: float
+    gradient: np.ndarray  # the sum of the scores, (scores, 1 + terms), and NaN where it is unknown
+    deviance: float  # for least squares, the residual sum of squares
+    blur: float  # how far off the root of the deviance may be
+
+
+@dataclass(frozen=True)
+class ScoreSum:
+    """The same as a sweep finds it. Norms are weighted, and terms are centred."""
+
+    gradient: np.ndarray
+    residual_norm: float
+    term_norms: np.ndarray  # of [1, terms]
+    rounding: float  # a bound on the norm of the residuals' rounding errors
+
+
+def least_squares_rows(fit: LeastSquaresFit, centred: bool) -> FittedRows:
+    """For a fit to one target. Terms left out as collinear leave their scores a small sum."""
+    moments, beta, m = fit.moments, fit.scaled_coef[0], 1 + fit.moments.n_features
+    gram = (moments.centred() if centred else moments.uncentred())[1]
+    gradient = gram[m, :m].minus_dots(gram[:m, :m].mirrored()[:, 1:], beta)
+    rss = gram[m:, m].minus_dots(beta[None], gram[m, 1:m] + gradient[1:]).rounded[0]
+    parts = np.abs(beta.rounded) @ np.sqrt(np.abs(gram.rounded[1:m, -1]))
+    # The residual sum is a difference of squares, so its root has half the digits of the sums.
+    blur = (2.0**-22 if moments.rounding == UNCHECKED else 2.0**-49) * parts
+    return FittedRows(
+        n_rows=moments.n_rows,
+        weight=moments.weight,
+        gradient=(gradient.rounded / np.append(1.0, moments.scale[1:m]))[None],
+        deviance=max(rss, 0.0),
+        blur=blur,
+    )
+
+
+def weight_unit(fit: LogisticFit) -> float:
+    """Brings the total weight near 1. It is a power of 4, so that its root is exact."""
+    return 4.0 ** -(math.frexp(fit.class_weights.sum())[1] // 2)
+
+
+def logistic_rows(fit: LogisticFit, n_rows: int, tol: float) -> FittedRows:
+    """For a fit with a covariance. Its last step was Newton's, which squares the error."""
+    assert fit.covariance_root is not None
+    free = fit.covariance_root.any(axis=0).reshape(len(fit.coef), -1)
+    unit = weight_unit(fit)
+    weight = fit.class_weights.sum() * unit
+    return FittedRows(
+        n_rows=n_rows,
+        weight=weight,
+        gradient=np.where(free, 0.0, np.nan),
+        deviance=-2 * fit.log_likelihood * unit,
+        blur=10 * tol**2 * math.sqrt(weight),
+    )
+
+
+def require_fitted_rows(
+    totals: Totals[Any] | None, residuals: Residuals, centre: np.ndarray, fitted: FittedRows
+) -> ScoreSum:
+    unit, moments = residuals.weight_unit, totals.moments if totals else None
+    n_rows = moments.n_rows if moments else 0
+    weight = moments.weight * (unit / moments.scale[0]) if moments else 0.0
+    if n_rows != fitted.n_rows or not math.isclose(weight, fitted.weight, rel_tol=_TOLERANCE):
+        raise ValueError(
+            f"The model was fitted to {fitted.n_rows:,} rows of total weight "
+            f"{fitted.weight / unit:.7g}, but these are {n_rows:,} of total weight "
+            f"{weight / unit:.7g}. Give the same X, y and sample_weight as to fit."
+        )
+    assert totals is not None and moments is not None
+    with np.errstate(all="ignore"):  # other rows may be of any size
+        found = _score_sum(moments, residuals, centre)
+        allowed = _TOLERANCE * found.residual_norm + found.rounding + fitted.blur
+        deviance_root = math.sqrt(totals.deviance) or found.residual_norm
+        balanced = np.abs(found.gradient - fitted.gradient) <= allowed * found.term_norms
+    same_loss = abs(deviance_root - math.sqrt(fitted.deviance)) <= allowed < math.inf
+    if not (same_loss and balanced[~np.isnan(fitted.gradient)].all()):
+        raise ValueError(
+            "These are not the rows that the model was fitted to: their residuals are not the "
+            "fit's. Give the same X, y and sample_weight as to fit, transformed and paired as "
+            "they were then."
+        )
+    return found
+
+
+def _score_sum(moments: Moments, residuals: Residuals, centre: np.ndarray) -> ScoreSum:
+    """`moments` are those of `Totals`."""
+    rule, m = residuals.fitted, 1 + moments.n_features
+    layout, scale = rule.layout, moments.scale
+    weight_gain, gain = residuals.weight_unit / scale[0], 1 / np.append(1.0, scale[1:])
+    gram = moments.about(np.append(np.zeros(m), centre[layout.numeric] * scale[m:])).rounded
+    norms = np.sqrt(np.abs(gram[:, -1]) * weight_gain) * gain
+    sums = gram[1:m, :1] * weight_gain * gain[1:m, None]
+    numeric = gram[m:, 1:m].T * weight_gain * gain[1:m, None] * gain[m:]
+
+    # No indicator exceeds 1, so the norm of a column of ones bounds theirs.
+    term_norms, by_level = np.full(1 + layout.n_terms, norms[0]), np.zeros((m - 1, 0))
+    term_norms[1 + layout.numeric] = norms[m:]
+    if layout.has_levels:
+        shifted = moments.level_sums[:, 1:m] + moments.level_sums[:, :1] * moments.shift[1:m]
+        by_level = shifted.rounded.T * weight_gain * gain[1:m, None]
+    slopes = layout.gather(numeric, by_level) - sums * (centre - layout.numeric_only(centre))
+
+    sizes = term_norms[1:] + np.abs(centre - rule.centre) * norms[0]
+    if isinstance(rule, WideLinearMap):
+        sizes[layout.numeric] *= EPSILON
+    parts = np.abs(rule.coef * residuals.unit) @ sizes
+    parts += np.abs(rule.offset * residuals.unit) * norms[0]
+    rounding = 4 * EPSILON * float(parts.sum())
+    if rule.n_scores > 1:  # probabilities saturate, so huge scores excuse nothing
+        rounding = min(rounding, _TOLERANCE * norms[0])
+    return ScoreSum(
+        gradient=np.hstack([sums, slopes]),
+        residual_norm=float(np.linalg.norm(norms[1:m])),
+        term_norms=term_norms,
+        rounding=rounding,
+    )
