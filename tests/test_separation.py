@@ -1,13 +1,12 @@
 """Separation costs only the coefficients involved their errors. The others are the limit's."""
 
-import pickle
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from class_oracles import class_problem
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from oracles import random_weights, split
 from scipy import linalg, sparse
 from scipy.optimize import linprog
@@ -183,13 +182,7 @@ def test_only_separated_rows_lack_an_interval(kind):
     assert np.isnan(ends[:, ~rest]).all()
 
 
-def test_a_pickle_keeps_the_limit():
-    model = separated_fit(*separated_problem("reference", 3))
-    assert_array_equal(pickle.loads(pickle.dumps(model)).summary().se, model.summary().se)
-
-
-def test_a_saved_model_never_shows_errors_of_separated_terms(tmp_path):
-    model = separated_fit(*separated_problem("reference", 3))
-    model.save(tmp_path / "model")
-    summary = fastlin.load(tmp_path / "model").summary()
-    assert np.isnan(summary.se[np.isnan(model.summary().se)]).all() and summary.notes
+def test_a_saved_model_keeps_the_limit(tmp_path):
+    X, y = separated_problem("reference", 3)
+    separated_fit(X, y).save(tmp_path / "model")
+    assert assert_limit(fastlin.load(tmp_path / "model"), X, y).sum() == 4

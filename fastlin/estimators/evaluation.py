@@ -18,7 +18,7 @@ from fastlin.estimators.folds import Split, split_rows, sweeps_twice
 from fastlin.estimators.learned import Learned
 from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import LeastSquares, Regressor, in_terms
-from fastlin.models.tables import GaussianNoise, gaussian_log_likelihood
+from fastlin.models.tables import gaussian_log_likelihood
 from fastlin.models.validation import HeldOut
 from fastlin.passes.folds import FoldsPass
 from fastlin.passes.linear import LinearMap
@@ -46,17 +46,10 @@ def evaluate(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> 
         losses = _class_losses(sums)
     else:
         assert isinstance(solution.rule, LinearMap)
-        sigma = _most_likely_sigma(model)
+        sigma = model._most_likely_sigma()
         sums = reduce_or_refuse(sweep, ErrorsPass(solution.rule, sigma))
         losses = _regression_losses(sums, sigma)
     return losses | {"n_obs": sums["n_obs"], "n_dropped": sweep.n_dropped}
-
-
-def _most_likely_sigma(model: Regressor) -> np.ndarray:
-    learned = model._require_fit()
-    fit_intercept = learned.settings["fit_intercept"]
-    noises = [GaussianNoise(fit, fit_intercept) for fit in model._fits(learned)[1]]
-    return np.concatenate([noise.sigma(noise.n) for noise in noises])
 
 
 def _regression_losses(sums: Losses, sigma: np.ndarray) -> dict[str, Any]:

@@ -64,8 +64,8 @@ def weight_unit(fit: LogisticFit) -> float:
 
 def logistic_rows(fit: LogisticFit, n_rows: int, tol: float) -> FittedRows:
     """For a fit with a covariance. Its last step was Newton's, which squares the error."""
-    assert fit.covariance_root is not None
-    free = fit.covariance_root.any(axis=0).reshape(len(fit.coef), -1)
+    assert fit.finite_root is not None
+    free = fit.finite_root.any(axis=0)
     unit = weight_unit(fit)
     weight = fit.class_weights.sum() * unit
     return FittedRows(

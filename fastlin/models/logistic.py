@@ -38,12 +38,26 @@ class LogisticFit:
     undetermined: np.ndarray  # terms, and -1 for the intercept
     separating: np.ndarray
     # For maximum likelihood, R with R'R the covariance of each class's offset and coef in turn.
+    # With separation its last row is a direction in which the variance is infinite.
     covariance_root: np.ndarray | None
     condition: float
     class_weights: np.ndarray  # the total of each class that has any
     factors: np.ndarray | None  # what class_weight multiplied their rows' weights by
-    # With separation, covariance_root holds only for what a move in this direction leaves as it is.
-    flat_direction: np.ndarray | None = None  # (classes - 1, 1 + terms), as offset and coef
+
+    @property
+    def flat_direction(self) -> np.ndarray | None:
+        """With separation, a move of offset and coef that leaves the limit as it is."""
+        if self.outcome != "diverged" or self.covariance_root is None:
+            return None
+        return self.covariance_root[-1].reshape(len(self.coef), -1)
+
+    @property
+    def finite_root(self) -> np.ndarray | None:
+        """(rank, classes - 1, 1 + terms). It holds for what `flat_direction` does not change."""
+        if self.covariance_root is None:
+            return None
+        root = self.covariance_root[:-1] if self.outcome == "diverged" else self.covariance_root
+        return root.reshape(-1, len(self.coef), 1 + len(self.centre))
 
 
 def fit_logistic(
@@ -138,12 +152,12 @@ def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None)
         separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
 
     factor = limit.factor if limit else _hessian_factor(objective, minimum)
-    condition, root, flat, total = math.nan, None, None, problem.class_weights.sum()
+    condition, root, total = math.nan, None, problem.class_weights.sum()
     if factor:
-        root = _in_users_units(factor.whitener(), at, len(theta)) / math.sqrt(total)
+        rows = factor.whitener()
+        rows = np.vstack([rows, limit.flat_direction()]) if limit else rows
+        root = _in_users_units(rows, at, len(theta)) / math.sqrt(total)
         condition = float(factor.pivots().min(initial=1) ** -0.5)
-    if limit:
-        flat = _in_users_units(limit.flat_direction()[None], at, len(theta)).reshape(theta.shape)
     last = minimum.point.theta
     loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
     return LogisticFit(
@@ -159,7 +173,6 @@ def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None)
         condition=condition,
         class_weights=problem.class_weights,
         factors=problem.factors,
-        flat_direction=flat,
     )
 
 

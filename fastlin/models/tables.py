@@ -255,10 +255,8 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
 
 def logistic_spread(fit: LogisticFit, design: Design) -> Spread | None:
     """The inverse Hessian. With separation it holds only for what is not involved."""
-    if fit.covariance_root is None or (fit.outcome == "diverged" and fit.flat_direction is None):
-        return None
-    root = fit.covariance_root.reshape(-1, len(fit.coef), 1 + len(fit.centre))
-    return Spread(design.layout, fit.centre, root)
+    root = fit.finite_root
+    return None if root is None else Spread(design.layout, fit.centre, root)
 
 
 def common_factor(fit: LogisticFit) -> float:

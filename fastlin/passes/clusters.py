@@ -49,7 +49,7 @@ def number_clusters(values: Part) -> tuple[np.ndarray, np.ndarray]:
         codes, ids = np.arange(len(values)), _as_ids(values)
     elif values.dtype.kind in "mM":  # `tolist` would make bare integers of some units
         codes, first_rows = _number(values.astype(np.int64))
-        ids = _as_ids(values[first_rows])
+        ids = np.fromiter(_times(values[first_rows]), object, len(first_rows))
     else:
         codes, first_rows = _number(values)
         ids = _as_ids(values[first_rows].tolist())
@@ -110,7 +110,6 @@ def _spelled(text: str) -> Hashable:
 
 
 def _time(value: Any) -> Hashable:
-    """Whole seconds and nanoseconds, which unlike any one unit can hold every date."""
     if hasattr(value, "to_numpy"):  # pandas keeps its nanoseconds this way, in UTC
         value = value.to_numpy()
     elif isinstance(value, datetime.timedelta):
@@ -120,9 +119,18 @@ def _time(value: Any) -> Hashable:
         value = np.datetime64(value.replace(tzinfo=None) - ahead)
     elif isinstance(value, datetime.date):
         value = np.datetime64(value)
-    whole = value.astype(f"{value.dtype.kind}8[s]")
-    nanoseconds = (value - whole).astype("m8[ns]")
-    return value.dtype.type, int(whole.view(np.int64)), int(nanoseconds.view(np.int64))
+    return _times(np.array([value]))[0]
+
+
+def _times(values: np.ndarray) -> list[Hashable]:
+    """Whole seconds and nanoseconds, which unlike any one unit can hold every date."""
+    kind: Any = values.dtype.type  # no id of the user's holds a type, so none can equal these
+    whole = values.astype(f"{values.dtype.kind}8[s]")
+    parts = (part.astype(np.int64).tolist() for part in (whole, (values - whole).astype("m8[ns]")))
+    return [
+        None if missing else (kind, seconds, nanoseconds)
+        for missing, seconds, nanoseconds in zip(np.isnat(values), *parts, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

@@ -104,13 +104,13 @@ class _ScoresPass(Pass[Totals[State]]):
 
     def summarise(self, block: Block) -> Totals[State]:
         misses = self.residuals.of(block)
-        swapped = replace(
+        swapped = replace(  # float64 sums serve, since nothing is solved from them
             weigh_classes(block, self.residuals.factors),
             features=[misses.residuals],
             targets=block.features,
             low=(),
         )
-        totals = Totals[State](block.length, MomentsPass("exact").summarise(swapped))
+        totals = Totals[State](block.length, MomentsPass("cholesky").summarise(swapped))
         totals.deviance = misses.deviance
         if misses.separated is not None:
             block = block.select(block.existing_rows()[~block.existing(misses.separated)])
