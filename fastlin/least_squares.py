@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlin import precision
 from fastlin.block import Block
 from fastlin.chunk import Request, is_plain
 from fastlin.linalg.cholesky import RANK_TOLERANCE
@@ -42,12 +43,13 @@ def lstsq(
         rcond = np.finfo(float).eps / 2  # as LAPACK reads it
     (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
+    pool = HeldRows(Block(0, []), thread_count(n_jobs)) if n < p else None
 
     if (
-        n < p
+        pool
         and rcond is None
         and _is_plain(a, targets)
-        and (dual := fit_among_rows(HeldRows(Block(0, []), thread_count(n_jobs)), a, targets))
+        and (dual := fit_among_rows(pool, a, targets, precision.of_type(a.dtype)))
     ):
         x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
     elif is_complex or n < p or not a.size or not b.size:
@@ -83,7 +85,7 @@ def _fit(
     assert sweep is not None
     if sweep.encoding.design.categoricals:
         raise TypeError("a holds text, but lstsq takes numbers. LinearRegression takes categories.")
-    tolerance = RANK_TOLERANCE if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
+    tolerance = None if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
     for method in solver, "exact":
         moments = sweep.reduce(MomentsPass(method))
         assert moments is not None

@@ -13,6 +13,7 @@ from fastlin.block import LevelSet
 from fastlin.features.categories import all_levels, listing, look_up
 from fastlin.kernels import dense
 from fastlin.layout import Layout
+from fastlin.precision import UNKNOWN
 from fastlin.wide import Wide
 
 # How the products were summed: all in double-double or by QR; some in float64, where the columns
@@ -40,6 +41,7 @@ class Moments:
     levels: tuple[LevelSet, ...] = ()
     level_sums: Wide = _NO_SUMS  # (levels of all columns in turn, len(u))
     pairs: dict[tuple[int, int], Wide] = field(default_factory=dict)  # by (later, earlier) column
+    precision: np.ndarray = field(default_factory=UNKNOWN.copy)  # of the features, as stored
 
     @property
     def n_features(self) -> int:
@@ -91,6 +93,7 @@ class Moments:
             a.levels,
             sums[0] + sums[1] if a.levels else _NO_SUMS,
             {key: table + b.pairs[key] for key, table in a.pairs.items()},
+            np.maximum(a.precision, b.precision),
         )
 
     def _scale_or(self, fallback: np.ndarray) -> np.ndarray:
@@ -189,7 +192,11 @@ class Moments:
             )
             gram[np.ix_(rows, others)] = block = table[np.ix_(*used)]
             gram[np.ix_(others, rows)] = block.T
-        return Moments(self.n_rows, scale, shift, gram, self.rounding, self.log_weight)
+        precision = np.zeros(layout.n_terms)
+        precision[layout.numeric] = self.precision
+        return Moments(
+            self.n_rows, scale, shift, gram, self.rounding, self.log_weight, precision=precision
+        )
 
 
 def _ranges(levels: Sequence[LevelSet]) -> list[slice]:

@@ -1,12 +1,48 @@
 """Rank allows for the type that a column was stored in, and for columns of rounding noise."""
 
-import numpy as np
-import pytest
-from numpy.testing import assert_array_equal
+import pickle
 
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastlin
+from fastlin import LinearDiscriminantAnalysis as LDA
+from fastlin import LinearRegression, LogisticRegression, RankWarning, Ridge, lstsq
+from fastlin import QuadraticDiscriminantAnalysis as QDA
 from fastlin.block import Block, NotFinite
 from fastlin.layout import Layout
 from fastlin.passes.linear import LinearMap
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+CLASSIFIERS = [LDA, QDA, lambda: LogisticRegression(C=np.inf)]
+
+
+def with_total(dtype, n=600, seed=0):
+    """Columns a, b, an unrelated one and a + b, and a noisy target."""
+    rng = np.random.default_rng(seed)
+    a, b, other = rng.uniform(10, 99, (3, n)).astype(dtype)
+    X = np.column_stack([a, b, other, a + b])
+    return X, X[:, :3].astype(float) @ [1, 2, 0.5] + rng.normal(0, 5, n)
+
+
+def with_residue(n=600, seed=0):
+    """Two real columns and one that would be 0 but for rounding, and a noisy target."""
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, n))
+    return np.column_stack([a, (a + b) - a - b, b]), a - 2 * b + rng.normal(size=n)
+
+
+def slopes(X, y, intercept=True):
+    X = np.asarray(X, float)
+    return np.linalg.lstsq(X - intercept * X.mean(axis=0), y)[0]
+
+
+def shortest(basic):
+    """With the fit of these coefficients for the first three columns of `with_total`."""
+    return np.linalg.pinv(np.c_[np.eye(3), [1, 1, 0]]) @ basic
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -20,3 +56,209 @@ def test_kernels_read_every_float16_in_place(order, n_outputs):
         X[7, 0] = value
         with pytest.raises(NotFinite):
             rule(Block(len(X), [X]))
+
+
+@pytest.mark.parametrize("n", [40, 600, 60_000])
+def test_a_rounded_total_is_collinear_with_its_parts(fit, n):
+    X, y = with_total("f4", n)
+    with pytest.warns(RankWarning, match="columns 'x0', 'x1', 'x3' are"):
+        model = fit(LinearRegression(), X, y)
+        assert model.rank_ == 3
+    assert_allclose(model.coef_, shortest(slopes(X[:, :3], y)), atol=1e-5)
+    assert_array_equal(np.isfinite(model.summary().se), [True, False, False, True, False])
+
+
+@pytest.mark.parametrize("n", [30, 200_000])
+@pytest.mark.parametrize("constant", [False, True])
+def test_lstsq_allows_for_the_stored_type(n, constant):
+    X, y = with_total("f4", n)
+    a = np.c_[X, np.ones(n, "f4")] if constant else X
+    x, _, rank, _ = lstsq(a, y)
+    assert rank == 3 + constant
+    assert_allclose(x, np.linalg.lstsq(a.astype(float), y, rcond=1e-6)[0], atol=1e-4)
+    assert lstsq(a, y, rcond=1e-12)[2] == lstsq(a.astype(float), y)[2] == a.shape[1]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", ">f4", "c8"])
+def test_wide_and_complex_problems_allow_for_the_stored_type(dtype):
+    X, _ = with_total("f2" if dtype == "f2" else "f4", 50)
+    a = (X * np.complex64(1 + 2j) if dtype == "c8" else X.T).astype(dtype)
+    b, exact = np.cos(np.arange(len(a))), a.astype(complex if dtype == "c8" else float)
+    x, _, rank, _ = lstsq(a, b)
+    assert rank == 3
+    assert_allclose(x, np.linalg.lstsq(exact, b, rcond=1e-3)[0], atol=1e-6)
+
+
+def test_a_target_made_of_rounded_columns_does_not_vouch_for_them():
+    X, _ = with_total("f4")
+    for y in X @ np.float32([1, 2, 3, 4]), X.astype(float) @ [1, 2, 3, 4], X[:, 0] + 2 * X[:, 1]:
+        assert lstsq(X, y)[2] == 3
+
+
+def test_many_rounded_shares_add_up_to_the_intercept():
+    rng = np.random.default_rng(1)
+    counts = rng.uniform(1, 2, (2000, 150)).astype("f4")
+    with pytest.warns(RankWarning):
+        model = LinearRegression().fit(counts / counts.sum(axis=1)[:, None], rng.normal(size=2000))
+    assert model.rank_ == 149
+    assert np.isnan(model.summary().se[0])
+
+
+def test_float64_times_are_dependent_to_their_rounding():
+    rng = np.random.default_rng(2)
+    start, duration = 1.7e9 + rng.uniform(0, 1e4, 500), rng.uniform(0, 9, 500)
+    X, y = np.c_[start, duration, start + duration], 3 * duration + rng.normal(size=500)
+    with pytest.warns(RankWarning):
+        assert_allclose(LinearRegression().fit(X, y).coef_, [-1, 2, 1], atol=0.05)
+
+
+def test_precision_lasts_through_files_pickles_and_chunks_of_other_types(tmp_path):
+    X, y = with_total("f4")
+    with pytest.warns(RankWarning):
+        (first := LinearRegression().fit(X[:300], y[:300])).save(tmp_path / "m")
+        for model in fastlin.load(tmp_path / "m"), pickle.loads(pickle.dumps(first)):
+            model.partial_fit(X[300:].astype(float), y[300:])
+            assert_allclose(model.coef_, shortest(slopes(X[:, :3], y)), atol=1e-5)
+
+
+def test_each_column_of_a_frame_has_its_own_precision():
+    X, y = with_total("f4")
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame(X, columns=["a", "b", "other", "total"])
+    frame["arm"], frame["u"] = rng.choice(["p", "q"], len(X)), rng.normal(size=len(X))
+    frame["near_u"] = frame["u"] + 1e-9 * rng.normal(size=len(X))
+    with pytest.warns(RankWarning, match="columns 'a', 'b', 'total' are"):
+        assert LinearRegression().fit(frame, y).rank_ == 6
+
+
+def test_a_penalty_below_the_noise_does_not_fit_it():
+    X, y = with_total("f4")
+    with pytest.warns(RankWarning):
+        assert_allclose(Ridge(1e-12).fit(X, y).coef_, shortest(slopes(X[:, :3], y)), atol=1e-5)
+    assert_allclose(Ridge().fit(X, y).coef_, Ridge().fit(X.astype(float), y).coef_, atol=1e-12)
+
+
+def honest_float32(kind, rng, n):
+    u, v = rng.normal(size=(2, n))
+    whole, bit = rng.integers(8_000_000, 16_000_000, n), rng.integers(0, 2, n)
+    columns = {
+        "correlated": [u, u + 1e-5 * v],
+        "far from 0": [1e4 + 0.1 * u, v],
+        "whole": [whole, whole + bit],
+        "whole and far from 0": [16_000_000 + bit, v],
+    }
+    return np.column_stack(columns[kind]).astype("f4")
+
+
+@pytest.mark.parametrize("kind", ["correlated", "far from 0", "whole", "whole and far from 0"])
+@pytest.mark.parametrize("n", [50, 100_000])
+def test_honest_float32_keeps_its_answer_whatever_the_target(fit, kind, n):
+    rng = np.random.default_rng(4)
+    X, y = honest_float32(kind, rng, n), rng.normal(size=n)
+    assert_allclose(fit(LinearRegression(), X, y).coef_, slopes(X, y), rtol=1e-6)
+
+
+def test_a_few_fractions_among_whole_numbers_are_found():
+    X = np.zeros((5000, 3), "f4")
+    X[4001:4900:7, :2] = np.random.default_rng(5).uniform(1, 9, (129, 2))
+    X[:, 2] = X[:, 0] + X[:, 1]
+    assert lstsq(X, np.cos(np.arange(5000)))[2] == 2
+
+
+def test_a_last_bit_that_explains_the_target_counts():
+    rng = np.random.default_rng(6)
+    u = rng.uniform(1, 1.9, 300).astype("f4")
+    X = np.c_[u, u + rng.integers(0, 2, 300).astype("f4") * np.float32(2**-23)]
+    y = (X[:, 1] - X[:, 0]) * 2.0**23 + rng.normal(0, 0.1, 300)
+    assert_allclose(LinearRegression().fit(X, y).coef_, slopes(X, y), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_residue_of_rounding_is_no_column(fit, seed):
+    X, y = with_residue(seed=seed)
+    with pytest.warns(RankWarning, match="columns 'x1' are"):
+        coef = fit(LinearRegression(), X, y).coef_
+    assert_allclose(coef, np.insert(slopes(X[:, ::2], y), 1, 0))
+    assert_allclose(lstsq(X, y)[0], np.insert(slopes(X[:, ::2], y, False), 1, 0))
+
+
+def test_a_constant_with_rounding_errors_is_constant():
+    X, y = with_residue()
+    X[:, 1] = 1 + 8 * X[:, 1]
+    with pytest.warns(RankWarning, match="columns 'x1' are"):
+        assert LinearRegression().fit(X, y).coef_[1] == 0
+
+
+@pytest.mark.parametrize("explains", [False, True])
+def test_a_tiny_column_of_a_wide_problem(explains):
+    X, y = with_residue(30)
+    a = np.c_[X[:, 1], X[:, ::2] @ np.random.default_rng(7).normal(size=(2, 60))]
+    x, _, rank, _ = lstsq(a, y + explains * 1e18 * a[:, 0])
+    assert rank == 2 + explains
+    assert_allclose(x[0], explains * 1e18, rtol=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-19, 1e-30])
+def test_tiny_columns_that_explain_the_target_stay_beside_noise(fit, unit):
+    X, y = with_residue()
+    u, v = np.random.default_rng(8).normal(size=(2, len(X)))
+    real = np.c_[X[:, ::2], u, v]
+    y = y + u + v
+    with pytest.warns(RankWarning, match="columns 'x4' are"):
+        coef = fit(LinearRegression(), np.c_[real * [1, 1, unit, unit], X[:, 1]], y).coef_
+    assert_allclose(coef * [1, 1, unit, unit, 1], [*slopes(real, y), 0])
+
+
+def test_tiny_columns_stay_where_nothing_speaks_against_them():
+    rng = np.random.default_rng(9)
+    X, y = rng.normal(size=(100, 3)), rng.normal(size=100)
+    for units in np.full(3, 1e-15), np.array([1, 1e-10, 1]), np.array([1, 1e-100, 1]):
+        assert_allclose(LinearRegression().fit(X * units, y).coef_ * units, slopes(X, y))
+    units = np.array([1, 1e-15, 1])
+    assert_allclose(lstsq(X[:3] * units, y[:3])[0] * units, np.linalg.solve(X[:3], y[:3]))
+
+
+def test_a_summary_of_one_target_has_the_rank_of_them_all():
+    rng = np.random.default_rng(10)
+    X = rng.normal(size=(200, 2))
+    model = LinearRegression().fit(X * [1, 1e-15], X + rng.normal(size=(200, 2)))
+    assert_array_equal(model.summary(target=0).coef[1:], model.coef_[0])
+
+
+@pytest.mark.parametrize("new", CLASSIFIERS)
+@pytest.mark.parametrize("n", [600, 50_000])
+def test_classifiers_allow_for_the_stored_type(new, n):
+    X, y = with_total("f4", n)
+    labels = y + np.random.default_rng(11).normal(0, 40, n) > 190
+    frame = pd.DataFrame(X, columns=list("abcd")).astype({"c": float})
+    expected = new().fit(X[:, :3], labels).predict_proba(X[:, :3])
+    for data in X, frame:
+        with pytest.warns(RankWarning):
+            assert_allclose(new().fit(data, labels).predict_proba(data), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("new", [LDA, QDA, lambda: LDA(shrinkage="auto")])
+def test_classifiers_ignore_a_residue_of_rounding(new):
+    X, y = with_residue()
+    labels = np.digitize(y, [-1, 1])
+    with pytest.warns(RankWarning, match="'x1'"):
+        model = new().fit(X, labels)
+    expected = new().fit(X[:, ::2], labels).predict_proba(X[:, ::2])
+    assert_allclose(model.predict_proba(X + np.array([0, 1, 0])), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("new", CLASSIFIERS)
+def test_a_tiny_column_that_tells_classes_apart_stays(new):
+    X, y = with_residue()
+    X, tiny = X[:, ::2], X[:, ::2] * [1, 1e-15]
+    expected = new().fit(X, y > 0).predict_proba(X)
+    assert_allclose(new().fit(tiny, y > 0).predict_proba(tiny), expected, atol=1e-7)
+
+
+def test_in_qda_a_tiny_column_can_tell_classes_apart_by_its_spread():
+    labels = np.arange(600) % 2
+    X = np.random.default_rng(12).normal(size=(600, 2)) * np.c_[np.ones(600), 1 + 2 * labels]
+    tiny = X * [1, 1e-15]
+    assert_allclose(
+        QDA().fit(tiny, labels).predict_proba(tiny), QDA().fit(X, labels).predict_proba(X)
+    )

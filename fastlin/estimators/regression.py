@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from fastlin import precision
 from fastlin.block import Block, RowRule
 from fastlin.estimators.base import Fitted, warn_of_collinearity
 from fastlin.estimators.inference import Inference, require_level
@@ -77,7 +78,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
         (design, moments), alphas = in_terms(learned.design, learned.state), _penalties(learned)
         alpha = float(alphas[min(target, len(alphas) - 1)])
         fit_intercept = learned.settings["fit_intercept"]
-        return design, fit_least_squares(moments.for_target(target), fit_intercept, alpha), alpha
+        if len(alphas) > 1:
+            moments, target = moments.for_target(target), 0
+        # All the targets that share a penalty have a say in the rank.
+        return design, fit_least_squares(moments, fit_intercept, alpha).for_target(target), alpha
 
     def _table(self, target: int, wishes: Wishes) -> Summary:
         design, fit, alpha = self._fit_for(target)
@@ -215,7 +219,9 @@ class LeastSquares(Regressor, OnePassModel):
             for arrays in (block.features, block.targets)
         )
         weights = None if block.weights is None else block.existing(block.weights).astype(float)
-        fit = fit_among_rows(sweep, x, y, weights, np.ravel(alpha)[0], fit_intercept)
+        fit = fit_among_rows(
+            sweep, x, y, precision.coarsest(block), weights, np.ravel(alpha), fit_intercept
+        )
         if fit is None:
             return None
         # Only summary, merge, partial_fit and the like need the moments.

@@ -37,21 +37,18 @@ class Cholesky:
         """Only the lower triangle is read. `in_order` keeps the kept columns in their order."""
         p = len(floor)
         self.floor, self.squares = floor, matrix.rounded.diagonal()
+        self.unexplained = np.zeros(p)  # the squares that the kept columns leave of dropped ones
         self._matrix: Wide | None = None  # set if L is only float64, so that solves need refining
         if p > _LAPACK_ORDER and self._factorise_in_float64(matrix):
             return
-        self._lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
-        arrays = (
-            np.ascontiguousarray(matrix.parts),
-            floor,
-            self._lower,
-            self.order,
-            np.empty((2, p)),
-        )
+        self.lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
+        rest = np.empty((2, p))
+        arrays = np.ascontiguousarray(matrix.parts), floor, self.lower, self.order, rest
         self.rank = stop = 0
         while self.rank == stop < p:  # in stages, to let Ctrl-C through
             stop = min(stop + _STEPS_PER_CALL, p)
             self.rank = dense.factorise(*arrays, self.rank, stop, in_order)
+        self.unexplained = rest[0]
 
     def _factorise_in_float64(self, matrix: Wide) -> bool:
         if not np.isfinite(self.floor).all():
@@ -67,7 +64,7 @@ class Cholesky:
             if failed or lapack.dpocon(upper, norm)[0] * _LAPACK_CONDITION < 1:
                 return False
         upper *= lengths
-        self._lower, self._matrix = upper.T[None], matrix.mirrored()
+        self.lower, self._matrix = upper.T[None], matrix.mirrored()
         self.order, self.rank = np.arange(len(unit)), len(unit)
         return True
 
@@ -81,12 +78,12 @@ class Cholesky:
 
     def pivots(self) -> np.ndarray:
         """For each kept column, the share of its squares that earlier ones do not explain."""
-        return self._lower[0].diagonal()[: self.rank] ** 2 / self.squares[self.kept]
+        return self.lower[0].diagonal()[: self.rank] ** 2 / self.squares[self.kept]
 
     def root(self) -> np.ndarray:
         """R, of shape (rank, p), with R'R = matrix."""
         root = np.empty((self.rank, len(self.order)))
-        root[:, self.order] = self._lower[0, :, : self.rank].T
+        root[:, self.order] = self.lower[0, :, : self.rank].T
         return root
 
     def solve(self, rows: Wide) -> Wide:
@@ -98,34 +95,38 @@ class Cholesky:
             return x
         kept, x = self.kept, Wide.zeros(*rows.shape)
         solved = rows.parts.take(kept, axis=2)
-        dense.substitute(self._lower, True, True, solved)
+        dense.substitute(self.lower, True, True, solved)
         x.parts[:, :, kept] = solved
         return x
 
     def _solve_in_float64(self, rows: np.ndarray) -> np.ndarray:
         with serial_blas(self.rank):
-            return lapack.dpotrs(self._lower[0].T, rows.T)[0].T
+            return lapack.dpotrs(self.lower[0].T, rows.T)[0].T
 
     def whitener(self) -> np.ndarray:
         """L^-1, as (rank, p): its product with x has the squared length x' matrix^-1 x."""
         if self._matrix is not None:
             with serial_blas(self.rank):
-                return np.tril(lapack.dtrtri(self._lower[0].T)[0].T)
+                return np.tril(lapack.dtrtri(self.lower[0].T)[0].T)
         inverse = Wide.of(np.eye(self.rank))
-        dense.substitute(self._lower, False, True, inverse.parts)
+        dense.substitute(self.lower, False, True, inverse.parts)
         whitener = np.zeros((self.rank, len(self.order)))
         whitener[:, self.kept] = inverse.rounded
         return whitener
+
+    def blur_at_zero(self, combination: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
+        """How far noise can move the constant in each of the `dependencies` of centred columns."""
+        return np.zeros(len(combination))
 
     def dependencies(self) -> np.ndarray:
         """Each dropped column as a combination of the kept ones: (dropped, p).
 
         Parts that lie below the noise are exactly 0, so that no change of units can inflate them.
         """
-        parts = np.ascontiguousarray(self._lower[:, self.rank :, : self.rank])
+        parts = np.ascontiguousarray(self.lower[:, self.rank :, : self.rank])
         combination = np.zeros((len(self.dropped), len(self.order)))
         if parts.size:
-            dense.substitute(self._lower, False, True, parts)
+            dense.substitute(self.lower, False, True, parts)
             shares = parts[0] ** 2 * self.squares[self.kept]
             noise = np.maximum(self.floor, 1e-20 * self.squares)[self.dropped, None]
             combination[:, self.kept] = np.where(shares > noise, parts[0], 0.0)

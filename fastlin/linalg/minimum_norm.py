@@ -49,4 +49,5 @@ def leaves_intercept_open(factor: Cholesky, mean: np.ndarray, weight: float) -> 
     combination = factor.dependencies()
     left_over = np.abs(mean[factor.dropped] - combination @ mean)
     noise = 1e-9 * (np.abs(combination) @ (np.abs(mean) + np.sqrt(np.abs(factor.squares) / weight)))
+    noise += factor.blur_at_zero(combination, mean, weight)
     return bool((combination.any(axis=1) & (left_over > noise)).any())

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
+from fastlin import precision
 from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.minimum_norm import shortest_solution
+from fastlin.linalg.noise import critical_f, is_tiny
 from fastlin.runtime import serial_blas
 
 
@@ -27,21 +29,74 @@ def solve_by_svd(
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
     """Coefficients (targets, columns), residual sums, rank and singular values."""
     dtype = complex if "c" in (a.dtype.kind, b.dtype.kind) else float
+    stored = precision.of_matrix(np.ma.filled(a, 0)) if a.size else precision.UNKNOWN
     a, b = (_finite(values, name, dtype) for name, values in (("a", a), ("b", b)))
     if rcond is not None or not a.size:
         x, _, rank, singular = np.linalg.lstsq(a, b, rcond=rcond)
     else:
         singular = np.linalg.svd(a, compute_uv=False)
-        largest = np.abs(a).max(axis=0)
-        largest[largest == 0] = 1.0
-        lengths = largest * np.maximum(np.linalg.norm(a / largest, axis=0), 1.0)
-        u, s, _ = np.linalg.svd(a / lengths, full_matrices=False)
-        rank = np.count_nonzero(s > RANK_TOLERANCE * s[0])
-        span = u[:, :rank].conj().T
-        x = np.zeros((a.shape[1], b.shape[1]), dtype)
-        if rank and b.size:
-            x = shortest_solution(*((a, b.T) if rank == len(a) else (span @ a, (span @ b).T))).T
+        span, equations = column_space(a, np.abs(a), stored, b, len(a))
+        x, rank = solve_in_span(span, equations, b).T, len(span)
     return x.T, (np.abs(b - a @ x) ** 2).sum(axis=0), int(rank), singular
+
+
+def column_space(
+    a: np.ndarray, sizes: np.ndarray, stored: np.ndarray, b: np.ndarray, n_free: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal rows that span a's columns apart from noise, and a in their coordinates.
+
+    The rules are those of `linalg.noise`. `sizes` are the magnitudes of the entries before any
+    centring, which leaves `n_free` of the rows, and `stored` is the columns' precision.
+    """
+    lengths, root_n = _lengths(a), len(a) ** 0.5
+    divisors = np.where(lengths > 0, lengths, np.inf)
+    unit, errors = a / divisors, sizes / divisors * stored
+    doubtful = is_tiny(lengths / root_n, _lengths(sizes).max() / root_n) | (_lengths(errors) >= 1)
+    span = _span(unit * ~doubtful, errors * ~doubtful)
+    if len(span) == len(a):
+        return np.eye(len(a)), a
+    if not doubtful.any():
+        return span, span @ a
+    _, s, added = np.linalg.svd(_outside(span, unit[:, doubtful]).T.conj(), full_matrices=False)
+    added = added[s > RANK_TOLERANCE * np.count_nonzero(doubtful) ** 0.5]
+    df = n_free - len(span) - len(added)
+    if len(added) and df > 0 and b.size:
+        residuals = _outside(span, b / np.maximum(_lengths(b), 1e-300))
+        gain, rest = _lengths(added @ residuals) ** 2, _lengths(_outside(added, residuals)) ** 2
+        by_chance = len(added) * critical_f(len(added), df, b.shape[1]) * rest / df
+        if (gain <= np.maximum(by_chance, RANK_TOLERANCE**2)).all():
+            return span, span @ a * ~doubtful
+    # The other columns have no part in what is added, and their rounding errors would swamp it.
+    return np.concatenate([span, added]), np.concatenate([span @ a, added @ a * doubtful])
+
+
+def _span(unit: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The left singular vectors whose values are more than the entries' errors could make them."""
+    u, s, vh = np.linalg.svd(unit, full_matrices=False)
+    vectors, axis = (u.T, 1) if len(u) < unit.shape[1] else (vh, 0)
+    noise = np.sqrt(np.abs(vectors) ** 2 @ (errors**2).sum(axis=axis))
+    return u[:, s > np.maximum(RANK_TOLERANCE * s[0], noise)].conj().T
+
+
+def _outside(span: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return columns - span.conj().T @ (span @ columns)
+
+
+def _lengths(columns: np.ndarray) -> np.ndarray:
+    largest = np.abs(columns).max(axis=0, initial=1e-300)
+    return largest * np.linalg.norm(columns / largest, axis=0)
+
+
+def solve_in_span(
+    span: np.ndarray, equations: np.ndarray, b: np.ndarray, damping: float = 0.0
+) -> np.ndarray:
+    """For each column b, the shortest x that minimises |equations x - span b|^2 + |damping x|^2."""
+    p = equations.shape[1]
+    if not (len(span) and b.size):
+        return np.zeros((b.shape[1], p), equations.dtype)
+    if damping:  # the residuals over the damping are then unknowns too
+        equations = np.hstack([equations, damping * np.eye(len(span))])
+    return shortest_solution(equations, (span @ b).T)[:, :p]
 
 
 def _finite(values: np.ndarray, name: str, dtype: type) -> np.ndarray:

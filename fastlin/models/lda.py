@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +11,21 @@ import numpy as np
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import undetermined
+from fastlin.linalg.noise import Noise, may_hold_noise
+from fastlin.models.class_noise import noise_in_pooled
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap
 from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
+Factorise = Callable[[Wide, np.ndarray], Cholesky]
 
-@dataclass(slots=True)
+
+@dataclass
 class PooledScatter:
     """In scaled units: each term times `scale`."""
 
-    n_rows: int
+    moments: Moments  # of the terms, and then of the classes' indicators
     scale: np.ndarray
     shares: np.ndarray  # of the total weight, for each class
     mean: Wide  # of all rows
@@ -40,7 +46,7 @@ class PooledScatter:
         weights = moments.gram.rounded[1 + p :, -1]
         within = total - weighted_gaps.T @ gaps
         return PooledScatter(
-            moments.n_rows,
+            moments,
             moments.scale[1 : 1 + p],
             weights / weights.sum(),
             mean[1 : 1 + p],
@@ -49,6 +55,10 @@ class PooledScatter:
             total,
         )
 
+    @functools.cached_property
+    def noise(self) -> Noise | None:
+        return noise_in_pooled(self.moments, len(self.scale))
+
     def floor(self, covariance: Wide) -> np.ndarray:
         variances = covariance.rounded.diagonal()
         return noise_floor(variances, self.mean.rounded**2 + self.total.rounded.diagonal())
@@ -56,6 +66,8 @@ class PooledScatter:
     def gains(self) -> np.ndarray:
         """What standardises each term within the classes; 0 if it does not vary there."""
         varies = np.isfinite(self.floor(self.within))
+        if self.noise:
+            varies &= ~(self.noise.columns & self.noise.empty)
         return varies / np.sqrt(np.where(varies, self.within.rounded.diagonal(), 1.0))
 
 
@@ -116,10 +128,14 @@ def fit_lda(
             target, damping = _mean_variance(target, scale)
         covariance = covariance * (1 - shrinkage) + np.diag(shrinkage * target)
     factor = Cholesky(covariance, scatter.floor(covariance))
-    spreadless = _spreadless(scatter, factor) if len(factor.dropped) else factor.dropped
+    factorise: Factorise = Cholesky
+    if noise := _noise(scatter, factor, shrinkage, standardised):
+        factorise = noise.factorise
+        factor = factorise(covariance, factor.floor)
+    spreadless = _spreadless(scatter, factor, factorise) if len(factor.dropped) else factor.dropped
     if len(spreadless):
         covariance = with_least_spread(covariance, spreadless, scatter.total.rounded.diagonal())
-        factor = Cholesky(covariance, scatter.floor(covariance))
+        factor = factorise(covariance, scatter.floor(covariance))
     middle = Wide.of(priors) @ scatter.gaps
     gaps = scatter.gaps - middle
 
@@ -159,6 +175,17 @@ def fit_lda(
     )
 
 
+def _noise(
+    scatter: PooledScatter, within: Cholesky, shrinkage: float, standardised: bool
+) -> Noise | None:
+    """Shrinkage drowns noise, unless it standardises a column that holds nothing else."""
+    if shrinkage:
+        noise = scatter.noise if standardised else None
+        return noise and Noise(noise.columns & noise.empty, noise.empty)
+    moments = scatter.moments
+    return scatter.noise if may_hold_noise(moments, within, moments.weight) else None
+
+
 def _mean_variance(variances: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the variances in the user's units, as each term's scale measures it.
 
@@ -173,14 +200,14 @@ def _mean_variance(variances: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray
     return np.ldexp(mean, 2 * capped), np.ldexp(1.0, capped - exponents)
 
 
-def _spreadless(scatter: PooledScatter, within: Cholesky) -> np.ndarray:
+def _spreadless(scatter: PooledScatter, within: Cholesky, factorise: Factorise) -> np.ndarray:
     """The dropped terms along which the classes differ, though nothing varies within them.
 
     With fewer rows than terms there are always such directions, and they mean nothing.
     """
-    total = Cholesky(scatter.total, scatter.floor(scatter.total))
+    total = factorise(scatter.total, scatter.floor(scatter.total))
     varies = np.isfinite(total.floor)
-    many_rows = scatter.n_rows - len(scatter.shares) >= 4 * len(scatter.scale)
+    many_rows = scatter.moments.n_rows - len(scatter.shares) >= 4 * len(scatter.scale)
     if total.rank > within.rank and (many_rows or total.rank == np.count_nonzero(varies)):
         return within.dropped[varies[within.dropped]]
     return np.flatnonzero(np.isinf(within.floor) & varies)

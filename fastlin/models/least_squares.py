@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastlin.linalg.cholesky import RANK_TOLERANCE, Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.linalg.noise import Suspects, Targets
 from fastlin.linalg.svd import singular_values
 from fastlin.moments import CHECKED, UNCHECKED, Moments
 from fastlin.wide import Wide
@@ -18,6 +19,7 @@ _NO_DIGIT = (
     "The columns are so nearly collinear that solver='cholesky' would give no correct digit. "
     "Use solver='auto'."
 )
+COEFFICIENT_OVERFLOWS = "A coefficient overflows float64. Scale the target down or the columns up."
 _NO_COLUMNS = np.zeros(0, np.int64)
 
 
@@ -39,6 +41,17 @@ class LeastSquaresFit:
         scale, m = self.moments.scale, 1 + self.moments.n_features
         with np.errstate(over="ignore", under="ignore"):
             return self.scaled_rss / scale[m:] / scale[0] / scale[m:]
+
+    def for_target(self, target: int) -> LeastSquaresFit:
+        one, m = slice(target, target + 1), 1 + self.moments.n_features
+        return replace(
+            self,
+            coef=self.coef[one],
+            moments=self.moments.for_target(target),
+            mean=self.mean[np.append(np.arange(m), m + target)],
+            scaled_coef=self.scaled_coef[one],
+            scaled_rss=self.scaled_rss[one],
+        )
 
     def coef_low(self) -> np.ndarray:
         """What rounding the coefficients to float64 lost."""
@@ -93,11 +106,12 @@ class LeastSquaresFit:
 
 
 def fit_least_squares(
-    moments: Moments, fit_intercept: bool, alpha: float = 0.0, tolerance: float = RANK_TOLERANCE
+    moments: Moments, fit_intercept: bool, alpha: float = 0.0, tolerance: float | None = None
 ) -> LeastSquaresFit:
     """Minimise sum_i w_i (y_i - intercept - x_i @ coef)^2 + alpha |coef|^2 for each target.
 
-    Among equally good coefficients, choose the shortest in the user's units.
+    Among equally good coefficients, choose the shortest in the user's units. Columns of
+    rounding noise do not count, unless a `tolerance` is given to decide the rank alone.
     """
     m = 1 + moments.n_features
     if alpha:
@@ -118,11 +132,16 @@ def fit_least_squares(
         penalty, diagonal = alpha * scale[1:m] * scale[0] * scale[1:m], np.diag_indices(m - 1)
         s_xx[diagonal] += penalty
 
-    if moments.rounding == UNCHECKED:
-        tolerance = _UNCHECKED_TOLERANCE
-    factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, tolerance))
+    least = _UNCHECKED_TOLERANCE if moments.rounding == UNCHECKED else tolerance or RANK_TOLERANCE
+    factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, least))
     if moments.rounding == UNCHECKED and np.isfinite(factor.floor[factor.dropped]).any():
         raise np.linalg.LinAlgError(_NO_DIGIT)
+    n_free = moments.n_rows - (fit_intercept or anchor is not None)
+    # With too few rows, it is the penalty that settles the coefficients, however small it is.
+    judges_noise = tolerance is None and not (alpha and n_free < m)
+    suspects = Suspects.among(moments, s_xx, factor) if judges_noise else None
+    if suspects and (noise := suspects.noise(Targets(s_xy, s_yy, n_free))):
+        factor = noise.factorise(s_xx, factor.floor)
     beta = factor.solve(s_xy)
     rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy)
 
@@ -134,13 +153,12 @@ def fit_least_squares(
         units = scale[1:m] / scale[m:, None]
         coef = beta.rounded * units
     if not np.isfinite(coef).all():
-        raise ValueError(
-            "A coefficient overflows float64. Scale the target down or the columns up."
-        )
+        raise ValueError(COEFFICIENT_OVERFLOWS)
     if rank < m - 1:
         combination = factor.dependencies()
         if anchor is not None:
-            combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor)
+            blur = factor.blur_at_zero(combination, mean.rounded[1:m], moments.weight)
+            combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor, blur)
         combination *= scale[1:m] / scale[1 + dropped, None]
         coef = spread_over_dependents(coef, dropped, combination)
         open_terms = undetermined(dropped, combination)
@@ -165,13 +183,14 @@ def _constant_column(moments: Moments) -> int | None:
 
 
 def _through_anchor(
-    combination: np.ndarray, dropped: np.ndarray, mean: Wide, anchor: int
+    combination: np.ndarray, dropped: np.ndarray, mean: Wide, anchor: int, blur: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn dependencies among centred columns into dependencies that use the constant column."""
     others = dropped != anchor
     combination, dropped = combination[others], dropped[others]
     left_over = (mean[dropped] - Wide.of(combination) @ mean).rounded
     noise = RANK_TOLERANCE * (np.abs(combination) * np.abs(mean.rounded)).sum(axis=1)
+    noise += blur[others]
     combination[:, anchor] = (
         np.where(np.abs(left_over) > noise, left_over, 0.0) / mean.rounded[anchor]
     )

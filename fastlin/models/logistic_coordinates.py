@@ -8,9 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastlin.block import Rows
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.linalg.noise import Suspects
+from fastlin.models.class_noise import noise_in_pooled
 from fastlin.moments import Moments
+from fastlin.passes.classes import POOLED, PooledPass
 from fastlin.wide import Wide
 
 
@@ -28,7 +32,9 @@ class Problem:
 class Coordinates:
     """The standardised terms, and which of them take part."""
 
-    def __init__(self, problem: Problem, moments: Moments) -> None:
+    def __init__(self, problem: Problem, moments: Moments, rows: Rows | None = None) -> None:
+        """The rows are read only to see whether a column that may be noise tells classes apart."""
+        self._problem, self._rows = problem, rows
         scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
         mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
@@ -57,7 +63,18 @@ class Coordinates:
 
     @functools.cached_property
     def factor(self) -> Cholesky:
-        return Cholesky(self._scatter, self._floor)
+        factor = Cholesky(self._scatter, self._floor)
+        if self.is_penalised:
+            return factor
+        if not (suspects := Suspects.among(self._moments, self._scatter, factor)):
+            return factor
+        if self._rows and (state := self._rows.reduce(PooledPass())):
+            layout, pooled = self._problem.layout, state.groups[POOLED]
+            moments = pooled.expanded(layout.with_indicators(len(pooled.levels[-1])))
+            noise = noise_in_pooled(moments, layout.n_terms, self._problem.fit_intercept)
+        else:
+            noise = suspects.noise(None)
+        return noise.factorise(self._scatter, self._floor) if noise else factor
 
     def second_moments(self, moments: Moments | None = None) -> np.ndarray:
         """The weighted mean of x x' for the standardised [1, terms] that take part."""

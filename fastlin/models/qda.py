@@ -11,6 +11,8 @@ import numpy as np
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import undetermined
+from fastlin.linalg.noise import Noise, may_hold_noise
+from fastlin.models.class_noise import noise_in_classes
 from fastlin.models.lda import with_least_spread
 from fastlin.moments import Moments
 from fastlin.passes.quadratic import QuadraticMap
@@ -39,17 +41,25 @@ def fit_qda(
     present = {k: moments for k, (_, moments) in enumerate(classes) if moments is not None}
     gaussians = {k: _Gaussian(moments, order, reg_param) for k, moments in present.items()}
     open_terms = spreadless = np.zeros(0, np.int64)
-    if any(gaussian.factor.rank < p for gaussian in gaussians.values()):
+    deficient = any(gaussian.factor.rank < p for gaussian in gaussians.values())
+    largest, noise = max(present, key=lambda k: present[k].n_rows), None
+    if not reg_param and (deficient or gaussians[largest].may_hold_noise(present[largest], order)):
+        noise = noise_in_classes(list(present.values()))
+    if deficient or noise:
         total = _Gaussian(functools.reduce(Moments.merge, present.values()), order, reg_param)
+        if noise:
+            reordered = Noise(noise.columns[order], noise.empty[order])
+            total.factor = reordered.factorise(total.covariance, total.factor.floor, in_order=True)
         ignored = total.factor.dropped
         open_terms = undetermined(ignored, total.factor.dependencies())
         for k, gaussian in gaussians.items():
+            gaussian.factorise(ignored)
             if len(flat := np.setdiff1d(gaussian.factor.dropped, ignored)):
                 _require_enough_rows(classes[k][0], present[k].n_rows, total.factor.rank)
                 variances = total.factor.squares * (gaussian.scale / total.scale) ** 2
                 gaussian.covariance = with_least_spread(gaussian.covariance, flat, variances)
                 spreadless = np.union1d(spreadless, flat)
-            gaussian.factorise(ignored)
+                gaussian.factorise(ignored)
 
     means, covariances = np.zeros((len(classes), p)), np.zeros((len(classes), p, p))
     below = np.arange(p)[:, None] >= np.arange(p)
@@ -95,6 +105,12 @@ class _Gaussian:
             self.covariance = self.covariance * (1 - reg_param) + np.diag(reg_param * self.scale**2)
         self._offset_squares = 0.0 if reg_param else self.mean.rounded**2
         self.factorise()
+
+    def may_hold_noise(self, moments: Moments, order: np.ndarray) -> bool:
+        factor = self.factor
+        if factor.pivots().min(initial=1) < 1e-2:  # in order, they can understate a dependence
+            factor = Cholesky(self.covariance, factor.floor)
+        return may_hold_noise(moments, factor, moments.weight, order)
 
     def factorise(self, ignored: np.ndarray | None = None) -> None:
         floor = noise_floor(self.covariance.rounded.diagonal(), self._offset_squares)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastlin import precision
 from fastlin.kernels import dense, gram
 from fastlin.kernels.levels import NO_LEVELS
 from fastlin.kernels.panel import Reader
+from fastlin.linalg.noise import PIVOT_SLACK
 from fastlin.linalg.svd import singular_values
 
 _MOST_PRODUCTS = 1 << 20
@@ -38,6 +40,8 @@ def solve_small(
     )
     lower, x, rss = np.zeros((2, p, p)), np.empty((2, k, p)), np.empty(k)
     scratch = np.empty((2, p, p)), np.empty(p), np.empty(p, np.int64), np.empty((2, p))
-    if not dense.solve_if_ordinary(sums, 1e-12, 1e-88, *scratch, lower, x, rss):
+    least_pivot = max(1e-12, PIVOT_SLACK * p * precision.of_type(a.dtype) ** 2)
+    least_square = n * precision.TINY**2
+    if not dense.solve_if_ordinary(sums, least_pivot, least_square, *scratch, lower, x, rss):
         return None
     return x[1], rss, p, singular_values(lower[0].T)

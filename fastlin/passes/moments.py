@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlin import precision
 from fastlin.block import Block, LevelSet, NotFinite, Pass
 from fastlin.kernels import dense, gram, householder, survey
 from fastlin.kernels.cpu import STRIP
@@ -270,8 +271,9 @@ class _Task:
             rounding,
             block.log_weight,
         )
+        stored = precision.of_terms(block, self._may_show_rounding(rounding, result[0]))
         if not block.codes:
-            return Moments(block.n_rows, *common)
+            return Moments(block.n_rows, *common, precision=stored)
         _, sums, entries = self.levels
         pairs, start = {}, 0
         for later, own in enumerate(block.levels):
@@ -279,7 +281,16 @@ class _Task:
                 table = entries[start : (start := start + len(own) * len(others))]
                 pairs[later, earlier] = Wide(table.T.reshape(2, len(own), len(others))) + 0.0
         level_sums = Wide(sums.swapaxes(0, 1)[:, :, : self.width]) + 0.0  # adding normalises pairs
-        return Moments(block.n_rows, *common, block.levels, level_sums, pairs)
+        return Moments(block.n_rows, *common, block.levels, level_sums, pairs, stored)
+
+    def _may_show_rounding(self, rounding: int, sums: np.ndarray) -> bool:
+        """Columns that passed the check are independent by a margin that dwarfs their precision."""
+        error, m = precision.coarsest(self.block), self.n_leading
+        if error == precision.DOUBLE or rounding != CHECKED:
+            return error > precision.DOUBLE
+        gain = error * (m * sums[0, 0] / _MARGIN) ** 0.5  # a column far from 0 has larger errors
+        far = np.abs(self.frame[survey.SHIFT, 1:m]) * gain > np.sqrt(sums[1:m, -1])
+        return m * error**2 > _MARGIN or bool(far.any())
 
 
 def _diagonal(sums: np.ndarray, n_leading: int) -> np.ndarray:

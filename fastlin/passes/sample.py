@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastlin import precision
 from fastlin.block import Block, NotFinite, Pass
+from fastlin.chunk import width_of
 from fastlin.kernels.codes import draw_rows
 
 
@@ -57,19 +59,35 @@ class SamplePass(Pass[list[Block]]):
 
 
 def joined(blocks: list[Block]) -> Block:
-    """Sampled blocks as one, whose features are one float64 matrix."""
+    """Sampled blocks as one."""
     n_rows, first = sum(block.n_rows for block in blocks), blocks[0]
-    matrices = [
-        b.features[0]
-        if len(b.features) == 1 and b.features[0].ndim == 2
-        else np.column_stack(b.features)
-        for b in blocks
-        if b.features
-    ]
-    features = [np.concatenate(matrices, dtype=float)] if matrices else []
+    features = joined_features(blocks) if first.features else []
     weights = np.concatenate([block.existing_weights() for block in blocks])
     labels = np.concatenate([block.labels for block in blocks if block.labels is not None])
     codes = tuple(map(np.concatenate, zip(*(block.codes for block in blocks), strict=True)))
     return Block(
         n_rows, features, [], weights, None, codes, first.levels, (), labels, first.classes
     )
+
+
+def joined_features(blocks: list[Block]) -> list[np.ndarray]:
+    """The blocks' features, as few matrices as keep each column's precision in its type."""
+    matrices = [
+        b.features[0]
+        if len(b.features) == 1 and b.features[0].ndim == 2
+        else np.column_stack(b.features)
+        for b in blocks
+    ]
+    if max(map(precision.coarsest, blocks)) == precision.DOUBLE:
+        return [np.concatenate(matrices, dtype=float)]
+    matrix, sizes = np.concatenate(matrices), np.array(list(map(_float_sizes, blocks)))
+    # A column whose type differs between blocks gets the widest, so that no value changes.
+    widest = sizes.max(axis=0)
+    starts = np.flatnonzero(np.diff(widest, prepend=0))
+    runs = zip(np.split(matrix, starts[1:], axis=1), widest[starts], strict=True)
+    return [run.astype(f"f{size}", copy=False) for run, size in runs]
+
+
+def _float_sizes(block: Block) -> np.ndarray:
+    sizes = [array.itemsize if array.dtype.kind == "f" else 8 for array in block.features]
+    return np.repeat(sizes, [width_of(array) for array in block.features])

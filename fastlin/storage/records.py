@@ -81,6 +81,8 @@ def _moments(**fields: Any) -> Moments:
     moments = Moments(**fields)
     _require_shape(moments.gram.parts, 2, len(moments.scale), moments.n_features + 2)
     _require_shape(moments.shift, len(moments.scale))
+    if moments.precision.shape != (1,):
+        _require_shape(moments.precision, moments.n_features)
     return moments
 
 
@@ -103,7 +105,7 @@ RECORD_FORMS = [
     Form(
         "moments",
         Moments,
-        "n_rows scale shift gram rounding log_weight levels level_sums pairs",
+        "n_rows scale shift gram rounding log_weight levels level_sums pairs precision",
         _moments,
     ),
     Form("class_moments", Grouped, "classes groups"),
