@@ -232,11 +232,6 @@ def test_leave_one_out_on_hard_columns(terms, intercept):
     assert_allclose(-RidgeCV(ALPHAS, fit_intercept=intercept).fit(*data).cv_scores_, errors, 1e-8)
 
 
-def test_leave_one_out_names_a_row_of_leverage_one():
-    with pytest.raises(ValueError, match=r"Row 7 .* raise the least alpha"):
-        RidgeCV([1e-14, 1]).fit(np.column_stack([X, np.arange(len(X)) == 7]), Y)
-
-
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize(
     "options",

@@ -5,16 +5,15 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlin.block import Pass
-from fastlin.errors import RankWarning
-from fastlin.estimators.base import Model
+from fastlin.estimators.base import Model, warn_of_collinearity
 from fastlin.estimators.classifier import Classifier, ProbabilisticClassifier
 from fastlin.estimators.discriminant import DiscriminantAnalysis, design_and_classes
-from fastlin.estimators.folds import Split, split_rows, sweeps_twice
+from fastlin.estimators.folds import Split, split_rows, sum_folds, sweeps_twice
 from fastlin.estimators.learned import Learned
 from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import LeastSquares, Regressor, in_terms
@@ -98,34 +97,62 @@ def cross_validate(
     sweep = model._first_sweep(source, repeated=sweeps_twice(source, isinstance(model, Classifier)))
     if sweep is None:
         raise no_rows(sweep)
-    task: Pass[Any] = (
-        MomentsPass(model.solver) if isinstance(model, LeastSquares) else model._pass()
-    )
-    split = split_rows(sweep, task, cv, X, y)
-    whole = Learned(
-        sweep.encoding.design, settings, split.whole.n_rows, 0, sweep.target, split.whole
-    )
     if isinstance(model, LeastSquares):
-        folds = _regression_folds(model, whole, split)
+        split, folds = _regression_folds(model, settings, sweep, cv, X, y)
     else:
-        folds = _class_folds(model, whole, split, sweep)
+        split = split_rows(sweep, model._pass(), cv, X, y)
+        folds = _class_folds(model, _learned(sweep, settings, split), split, sweep)
     for losses, test in zip(folds, split.test, strict=True):
         losses["n_obs"] = test.n_rows
     return {name: np.array([losses[name] for losses in folds]) for name in folds[0]}
 
 
+def _learned(sweep: Sweep, settings: dict[str, Any], split: Split[Any]) -> Learned:
+    """A fit to all the rows."""
+    return Learned(
+        sweep.encoding.design, settings, split.whole.n_rows, 0, sweep.target, split.whole
+    )
+
+
 def _regression_folds(
-    model: LeastSquares, whole: Learned, split: Split[Any]
-) -> list[dict[str, Any]]:
-    design, folds = in_terms(whole.design, whole.state)[0], []
+    model: LeastSquares, settings: dict[str, Any], sweep: Sweep, cv: Any, X: Any, y: Any
+) -> tuple[Split[Any], list[dict[str, Any]]]:
+    """With the retry and the warning of `fit`, for any fold that needs them."""
+    replayable = sweep.source.replayable
+    split = split_rows(sweep, MomentsPass(model.solver, not replayable), cv, X, y)
+    design = in_terms(sweep.encoding.design, split.whole)[0]
+    whole = replace(_learned(sweep, settings, split), design=design)
+    scored = _score_folds(model, whole, split)
+    if replayable and any(fold.needs_exact_sums for fold in scored):
+        split = sum_folds(sweep, MomentsPass("exact"), split.folds)
+        scored = _score_folds(model, whole, split)
+    undetermined = np.unique(np.concatenate([fold.undetermined for fold in scored]))
+    warn_of_collinearity(design, undetermined, "the folds concerned got the shortest that fit")
+    return split, [fold.losses for fold in scored]
+
+
+class _Fold(NamedTuple):
+    losses: dict[str, Any]
+    undetermined: np.ndarray
+    needs_exact_sums: bool
+
+
+def _score_folds(model: LeastSquares, whole: Learned, split: Split[Any]) -> list[_Fold]:
+    folds = []
     for train, test in zip(split.train, split.test, strict=True):
-        fits = model._fits(replace(whole, design=design, state=train))[1]
-        moments = in_terms(design, test)[1]
+        fits = model._fits(replace(whole, state=train))[1]
+        moments = in_terms(whole.design, test)[1]
         held_out = [moments] if len(fits) == 1 else map(moments.for_target, range(len(fits)))
         errors = [HeldOut(own).errors(fit) for own, fit in zip(held_out, fits, strict=True)]
         squared, r2 = np.mean(errors, axis=(0, 2))
         trained = np.mean([fit.rss for fit in fits]) / train.weight * train.scale[0]
-        folds.append({"squared_error": squared, "r2": r2, "train_squared_error": trained})
+        folds.append(
+            _Fold(
+                losses={"squared_error": squared, "r2": r2, "train_squared_error": trained},
+                undetermined=max((fit.undetermined for fit in fits), key=len),
+                needs_exact_sums=any(fit.needs_exact_sums() for fit in fits),
+            )
+        )
     return folds
 
 
@@ -134,11 +161,12 @@ def _class_folds(
 ) -> list[dict[str, Any]]:
     design, classes = design_and_classes(whole)
     passes: dict[Hashable, Pass[Losses]] = {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RankWarning)  # a fold may just lack a level
+    with warnings.catch_warnings(record=True, action="always") as caught:
         for k, train in enumerate(split.train):
             learned = replace(whole, design=design, state=replace(train, classes=classes))
             passes[k] = MistakesPass(model._solve(learned).rule, classes, logistic=True)
+    for message, category in dict.fromkeys((str(own.message), own.category) for own in caught):
+        warnings.warn(message, category, stacklevel=3)  # once for all the folds
     sweep.encoding = replace(sweep.encoding, design=design, unseen="reference")
     sums = sweep.reduce(FoldsPass(model._pass(), split.folds, passes))
     assert sums is not None

@@ -35,15 +35,16 @@ def sweeps_twice(source: Source, labelled: bool) -> bool:
 
 def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Split[State]:
     """`cv` is a number of folds or, for data in memory, a splitter or a list of (train, test)."""
-    folds: Folds
-    keys: list[Hashable]
-    if isinstance(cv, numbers.Number):
-        require_number("cv", cv, 2, MAX_FOLDS, whole=True)
-        keys = list(range(n_folds := int(cv)))  # type: ignore[call-overload]
-        folds = ContiguousFolds(n_folds, _counts(sweep, task))
-    else:
+    if not isinstance(cv, numbers.Number):
         listed = _listed(cv, X, y, sweep.source.count_rows() or 0)
-        folds, keys, n_folds = ListedFolds(listed), list(listed), len(listed) // 2
+        return sum_folds(sweep, task, ListedFolds(listed))
+    require_number("cv", cv, 2, MAX_FOLDS, whole=True)
+    n_folds = int(cv)  # type: ignore[call-overload]
+    return sum_folds(sweep, task, ContiguousFolds(n_folds, _counts(sweep, task)))
+
+
+def sum_folds(sweep: Sweep, task: Pass[State], folds: Folds) -> Split[State]:
+    keys, n_folds = folds.keys, folds.n_folds
     states = sweep.reduce(FoldsPass(task, folds, dict.fromkeys(keys, task)))
     if not states:
         raise no_rows(sweep)

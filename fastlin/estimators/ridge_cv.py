@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
+from fastlin.errors import RankWarning
 from fastlin.estimators.base import Fitted
 from fastlin.estimators.folds import split_rows, sweeps_twice
 from fastlin.estimators.learned import Learned
@@ -14,7 +16,7 @@ from fastlin.estimators.parameters import flag, require_choice, require_number
 from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import Regressor, in_terms
 from fastlin.models.least_squares import fit_least_squares
-from fastlin.models.validation import HeldOut, error_unit, leave_one_out_errors
+from fastlin.models.validation import HeldOut, LeftOut, error_unit, leave_one_out_errors
 from fastlin.moments import Moments
 from fastlin.passes.losses import explained_share
 from fastlin.passes.moments import MomentsPass
@@ -70,37 +72,46 @@ class RidgeCV(Regressor):
         if sweep is None:
             raise no_rows(sweep)
         alphas = np.ravel(self.alphas).astype(float)
+        task = MomentsPass(last_chance=not source.replayable)
         moments, scores = (
-            self._leave_one_out(sweep, alphas)
+            self._leave_one_out(sweep, task, alphas)
             if self.cv is None
-            else self._k_fold(sweep, alphas, X, y)
+            else self._k_fold(sweep, task, alphas, X, y)
         )
         if not (flag("alpha_per_target", self.alpha_per_target) and moments.n_targets > 1):
             scores = scores.mean(axis=1)
-        settings["alpha"] = alphas[scores.argmax(axis=0)]
+        settings["alpha"] = alphas[np.nanargmax(scores, axis=0)]
         if self.scoring == "neg_mean_squared_error" or (self.scoring is None and self.cv is None):
             with np.errstate(over="ignore", under="ignore"):
                 scores = scores / error_unit(moments) / error_unit(moments)
         learned = Learned(
             sweep.encoding.design, settings, moments.n_rows, sweep.n_dropped, sweep.target, moments
         )
-        learned.solution = self._solve(learned)
+        design, fits = self._fits(learned)
+        if source.replayable and any(fit.needs_exact_sums() for fit in fits):
+            learned.state = reduce_or_refuse(sweep, MomentsPass("exact"))
+            design, fits = self._fits(learned)
+        learned.solution = self._present(learned, design, fits)
         learned.solution.attributes.update(
-            alpha_=settings["alpha"], best_score_=scores.max(axis=0), cv_scores_=scores
+            alpha_=settings["alpha"], best_score_=np.nanmax(scores, axis=0), cv_scores_=scores
         )
         self._learned = learned
         return self
 
-    def _leave_one_out(self, sweep: Sweep, alphas: np.ndarray) -> tuple[Moments, np.ndarray]:
-        state = reduce_or_refuse(sweep, MomentsPass())
+    def _leave_one_out(
+        self, sweep: Sweep, task: MomentsPass, alphas: np.ndarray
+    ) -> tuple[Moments, np.ndarray]:
+        state = reduce_or_refuse(sweep, task)
         if state.n_rows < 2:
             raise ValueError(
                 "Leaving out the only row (1 sample) leaves nothing to fit. Give more rows."
             )
         design, moments = in_terms(sweep.encoding.design, state)
-        errors = leave_one_out_errors(
+        left_out = leave_one_out_errors(
             sweep.settled(design), moments, design.layout, self.fit_intercept, alphas
         )
+        _report_lone_row(left_out, alphas)
+        errors = left_out.errors
         # scikit-learn divides by the number of rows by default, but its scorers by their weight.
         if self.scoring is None:
             return state, -errors / moments.n_rows
@@ -109,12 +120,12 @@ class RidgeCV(Regressor):
         m = 1 + moments.n_features
         gain = error_unit(moments) / moments.scale[m:]
         total = moments.centred()[1].rounded[m:, -1] / moments.scale[0] * gain * gain
-        return state, explained_share(errors, total)
+        return state, np.where(np.isnan(errors), np.nan, explained_share(errors, total))
 
     def _k_fold(
-        self, sweep: Sweep, alphas: np.ndarray, X: Any, y: Any
+        self, sweep: Sweep, task: MomentsPass, alphas: np.ndarray, X: Any, y: Any
     ) -> tuple[Moments, np.ndarray]:
-        split = split_rows(sweep, MomentsPass(), self.cv, X, y)
+        split = split_rows(sweep, task, self.cv, X, y)
         design = in_terms(sweep.encoding.design, split.whole)[0]
         by_r2, unit, scores = self.scoring != "neg_mean_squared_error", error_unit(split.whole), []
         if by_r2 and min(test.n_rows for test in split.test) < 2:
@@ -128,3 +139,20 @@ class RidgeCV(Regressor):
             squared, r2 = np.stack([held_out.errors(fit, unit) for fit in fits], axis=1)
             scores.append(r2 if by_r2 else -squared)
         return split.whole, np.mean(scores, axis=0)
+
+
+def _report_lone_row(left_out: LeftOut, alphas: np.ndarray) -> None:
+    if left_out.lone_row is None:
+        return
+    lost = np.isnan(left_out.errors).any(axis=1)
+    cause = (
+        f"Row {left_out.lone_row} alone determines a coefficient, and alpha={alphas[lost].max():g} "
+        "is too small to keep its leverage from 1, so its leave-one-out error is lost in rounding"
+    )
+    if lost.all():
+        raise ValueError(f"{cause}. Give larger alphas.")
+    warnings.warn(
+        f"{cause}. {lost.sum()} of alphas got the score NaN. Raise the least alpha.",
+        RankWarning,
+        stacklevel=4,
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,10 +11,15 @@ from fastlin.block import Rows, State
 from fastlin.layout import Layout
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
-from fastlin.moments import Moments
-from fastlin.passes.leave_one_out import LeaveOneOutPass
+from fastlin.moments import EXACT, Moments
+from fastlin.passes.leave_one_out import LeaveOneOutPass, LeverageRows
 from fastlin.passes.losses import explained_share
+from fastlin.passes.moments import MomentsPass
 from fastlin.runtime import merge_optional, serial_blas
+from fastlin.wide import Wide
+
+_WIDEST_BAND = 1e10  # the gains lose the root of this factor in precision
+_LEAST_ROOM = 1e-24  # double-double keeps about six digits of 1 - leverage down to this
 
 
 def complements(merge: Callable[[State, State], State], parts: Sequence[State]) -> list[State]:
@@ -54,24 +60,81 @@ def error_unit(moments: Moments) -> float:
     return float(moments.scale[1 + moments.n_features :].min())
 
 
+@dataclass(slots=True)
+class LeftOut:
+    # The sum over rows of w (y - prediction without that row)^2, as (alphas, targets).
+    errors: np.ndarray  # NaN for a penalty so small that the row below is fitted exactly
+    lone_row: int | None = None
+
+
 def leave_one_out_errors(
     rows: Rows, moments: Moments, layout: Layout, fit_intercept: bool, alphas: np.ndarray
-) -> np.ndarray:
-    """The sum over rows of w (y - prediction without that row)^2, as (alphas, targets).
+) -> LeftOut:
+    """Leaving a row out divides its residual by 1 - leverage. Errors are times `error_unit`."""
+    found, unit = LeftOut(np.empty((len(alphas), moments.n_targets))), error_unit(moments)
+    fits = [fit_least_squares(moments, fit_intercept, alpha) for alpha in alphas]
+    centre, exact = fits[0].centre(), moments if moments.rounding == EXACT else None
+    for band, axes, gains in _bands(fits, alphas, layout, fit_intercept):
+        coef = [np.column_stack([fits[a].values_at(centre)[1], fits[a].coef]) for a in band]
+        swept = rows.reduce(LeaveOneOutPass(layout, centre, axes, gains, np.array(coef), unit))
+        assert swept is not None
+        found.errors[band] = swept.sums
+        if not swept.set_aside:
+            continue
+        exact = exact or _exact_moments(rows, layout)
+        for a in band:
+            fit = (
+                fits[a] if exact is moments else fit_least_squares(exact, fit_intercept, alphas[a])
+            )
+            for own in swept.set_aside:
+                errors, lone = _errors_near_leverage_one(fit, fit_intercept, own, unit)
+                found.errors[a] += errors
+                found.lone_row = found.lone_row if lone is None else lone
+    return found
 
-    Errors are multiplied by `error_unit`.
-    Leaving a row out divides its residual by 1 - leverage. With A'A = (X'WX + alpha_0 I)^-1,
-    the singular vectors of A make the inverses for all larger penalties diagonal too.
+
+def _bands(
+    fits: list[LeastSquaresFit], alphas: np.ndarray, layout: Layout, fit_intercept: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Runs of the sorted penalties that share axes, with those axes and each penalty's gains.
+
+    With A'A = (X'WX + alpha_0 I)^-1, the singular vectors of A make the inverses for all larger
+    penalties diagonal too. One run serves, unless a tiny alpha_0 leaves A nearly singular.
     """
-    order = np.argsort(alphas)
-    fits = [fit_least_squares(moments, fit_intercept, alpha) for alpha in alphas[order]]
-    centre = fits[0].centre()
-    root = inverse_cross_products(fits[0], layout, fit_intercept).root[:, 0]
-    with serial_blas(len(root)):
-        turn, singular, _ = np.linalg.svd(root[:, 1:])
-        axes, singular = turn.T @ root, np.append(singular, np.zeros(len(root) - len(singular)))
-    gains = 1 / (1 + (alphas[order, None] - alphas.min()) * singular**2)
-    coef = np.array([np.column_stack([fit.values_at(centre)[1], fit.coef]) for fit in fits])
-    sums = rows.reduce(LeaveOneOutPass(layout, centre, axes, gains, coef, error_unit(moments)))
-    assert sums is not None
-    return sums[np.argsort(order)]
+    waiting = np.argsort(alphas)
+    while len(waiting):
+        first = fits[waiting[0]]
+        root = inverse_cross_products(first, layout, fit_intercept).root[:, 0]
+        with serial_blas(len(root)):
+            turn, singular, _ = np.linalg.svd(root[:, 1:])
+            axes = turn.T @ root
+        singular = np.append(singular, np.zeros(len(root) - len(singular)))
+        with np.errstate(over="ignore"):
+            stiffening = (np.sqrt(alphas[waiting, None] - alphas[waiting[0]]) * singular) ** 2
+        shared = stiffening.max(axis=1, initial=0) <= _WIDEST_BAND
+        shared &= [fits[a].factor.rank == first.factor.rank for a in waiting]
+        yield waiting[shared], axes, 1 / (1 + stiffening[shared])
+        waiting = waiting[~shared]
+
+
+def _exact_moments(rows: Rows, layout: Layout) -> Moments:
+    moments = rows.reduce(MomentsPass("exact"))
+    assert moments is not None
+    return moments.expanded(layout)
+
+
+def _errors_near_leverage_one(
+    fit: LeastSquaresFit, fit_intercept: bool, rows: LeverageRows, unit: float
+) -> tuple[np.ndarray, int | None]:
+    """The same sums in double-double, or NaN and a row for which even that has too few digits."""
+    scale, m = fit.moments.scale, 1 + fit.moments.n_features
+    z = rows.terms.scaled(scale[1:m]) - fit.mean[1:m]
+    residuals = Wide.of(rows.targets * scale[m:]) - fit.mean[m:] - z @ fit.scaled_coef.T
+    leverage = (z * fit.factor.solve(z)).sum()
+    if fit_intercept:
+        leverage += Wide.of(np.ones(1)) / fit.moments.gram[0, :1]
+    room = (-leverage * (rows.weights * scale[0]) + np.ones(1)).rounded
+    if room.min(initial=1) < _LEAST_ROOM:
+        return np.full(len(scale) - m, np.nan), int(rows.numbers[room.argmin()])
+    errors = residuals.rounded / room[:, None] * (unit / scale[m:])
+    return (rows.weights[:, None] * errors**2).sum(axis=0), None

@@ -15,6 +15,9 @@ Counts = dict[int, dict[Hashable, int]]  # by a block's first row, then by class
 
 
 class Folds(Protocol):
+    n_folds: int
+    keys: list[Hashable]  # of the parts
+
     def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
         """The block's rows in each fold."""
 
@@ -61,6 +64,7 @@ class ContiguousFolds:
 
     def __init__(self, n_folds: int, counts: Counts | int) -> None:
         """`counts` is the number of rows if all are complete and have no labels."""
+        self.n_folds, self.keys = n_folds, list[Hashable](range(n_folds))
         self._before: Counts | None = None
         totals: dict[Hashable, int] = {None: counts} if isinstance(counts, int) else {}
         if not isinstance(counts, int):
@@ -113,6 +117,8 @@ class ListedFolds:
     """Folds given as lists of row numbers, which may overlap and repeat."""
 
     def __init__(self, folds: dict[Hashable, np.ndarray]) -> None:
+        """`folds` has each fold's test and training rows, and all the rows."""
+        self.n_folds, self.keys = len(folds) // 2, list(folds)
         self._folds = {key: np.sort(rows) for key, rows in folds.items()}
 
     def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
