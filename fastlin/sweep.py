@@ -17,7 +17,16 @@ from fastlin.chunk import Chunk, Coded, Missing, Request, width_of
 from fastlin.features.design import Design
 from fastlin.features.encoder import Encoder, Encoding
 from fastlin.features.inputs import design_for
-from fastlin.runtime import memory_bytes, merge_optional, progress_bar, reduce_tasks, run_tasks
+from fastlin.passes.folds import CountPass, FoldsPass
+from fastlin.runtime import (
+    memory_bytes,
+    merge_optional,
+    progress_bar,
+    reduce_tasks,
+    run_tasks,
+    thread_count,
+)
+from fastlin.sameness import Seen, require_same_order, require_same_width
 from fastlin.sources.base import Source
 
 State = TypeVar("State")
@@ -68,6 +77,7 @@ class Tasks:
     """One chunk, cut into blocks. With `keep`, each block is encoded once for many sweeps."""
 
     def __init__(self, encoder: Encoder, task: Pass[Any], keep: bool = False) -> None:
+        self.watch: Callable[[Block], None] | None = None  # is shown each block
         self.encoder, self._kept = encoder, dict[int, tuple[Block, int]]() if keep else None
         n_rows, design = encoder.chunk.n_rows, encoder.design
         self.width = width = design.n_numeric + 2
@@ -88,6 +98,8 @@ class Tasks:
         block, n_dropped = (self._kept or {}).get(index) or self.encoder.block(rows)
         if self._kept is not None:
             self._kept[index] = block, n_dropped
+        if self.watch:
+            self.watch(block)
         try:
             return Tally(action(block), rows.stop - rows.start, n_dropped)
         except NotFinite:
@@ -139,15 +151,16 @@ class Sweep:
         self,
         source: Source,
         encoding: Encoding,
-        n_threads: int,
+        n_jobs: int | None,
         verbose: bool = False,
         request: Request | None = None,
     ) -> None:
         self.source, self.encoding = source, encoding
-        self.n_threads, self.verbose = n_threads, verbose
+        self.n_jobs, self.n_threads, self.verbose = n_jobs, thread_count(n_jobs), verbose
         self.request = request or encoding.design.request(encoding.target)
         self.n_dropped = 0
-        self._n_read: int | None = None
+        self._seen: Seen | None = None
+        self._checksums: dict[int, int] = {}
         self._n_chunks = 0
         self._keeps = False
         self._kept: list[Tasks] | None = None
@@ -160,7 +173,7 @@ class Sweep:
         request: Request,
         model: str,
         basis: Mapping[Any, Any] | None,
-        n_threads: int,
+        n_jobs: int | None,
         verbose: bool = False,
     ) -> Sweep | None:
         """A sweep whose design follows from the source's first rows, or None if it has none."""
@@ -170,29 +183,35 @@ class Sweep:
             return None
         encoding = Encoding(design_for(first, basis), model, request.target)
         encoding.design.require_room()
-        sweep = Sweep(source, encoding, n_threads, verbose, request)
+        sweep = Sweep(source, encoding, n_jobs, verbose, request)
         sweep._opened = itertools.chain([first], chunks)
         return sweep
 
-    def _chunks(self) -> Iterator[tuple[Chunk, int]]:
-        """Each chunk, and the number of rows before it."""
+    def _chunks(self, seen: Seen) -> Iterator[tuple[Chunk, int]]:
+        """Each chunk, and the number of rows before it. `seen` takes note of them."""
         chunks, self._opened = self._opened or self.source.chunks(self.request), None
-        n_read = self._n_chunks = 0
+        self._n_chunks = 0
         for chunk in chunks:
             self._n_chunks += 1
-            if chunk.n_rows and chunk.target is not None and not n_read:
-                y = chunk.target.levels if isinstance(chunk.target, Coded) else chunk.target
-                self.target = y[:0].copy()
-            if (
-                chunk.n_rows
-                and chunk.names
-                and self.encoding.target
-                and not self.encoding.design.names
-            ):
-                self._adopt_names(chunk)
-            yield chunk, n_read
-            n_read += chunk.n_rows
-        self._require_same_length(n_read)
+            if chunk.n_rows and self.encoding.target:
+                self._take_target(chunk)
+                if chunk.names and not self.encoding.design.names:
+                    self._adopt_names(chunk)
+                if chunk.weights is not None:
+                    seen.n_weighted += chunk.n_rows
+            yield chunk, seen.n_rows
+            seen.n_rows += chunk.n_rows
+        self._require_same_rows(seen)
+
+    def _take_target(self, chunk: Chunk) -> None:
+        """The first rows settle its shape and dtype."""
+        y = chunk.target.levels if isinstance(chunk.target, Coded) else chunk.target
+        if y is None:
+            return
+        if self.target is _NO_TARGET:
+            self.target = y[:0].copy()
+        else:
+            require_same_width(self.target, y, chunk.origin)
 
     def _adopt_names(self, chunk: Chunk) -> None:
         """Rows so far had no column names. From now on they are matched by these."""
@@ -200,14 +219,23 @@ class Sweep:
         if len(chunk.names or ()) == design.n_columns:
             self.encoding = replace(self.encoding, design=replace(design, names=chunk.names))
 
-    def _require_same_length(self, n_read: int) -> None:
-        if self._n_read not in (None, n_read):
-            raise ValueError(
-                f"The source gave {self._n_read:,} rows on one sweep and {n_read:,} on the next. "
-                "It must give the same rows each time: pass chunks(function) a function that "
-                "starts a new iterator, and leave files unchanged during a fit."
-            )
-        self._n_read = n_read
+    def _require_same_rows(self, seen: Seen) -> None:
+        if self._seen:
+            self._seen.require_same(seen, self.encoding.classes)
+        else:
+            self._seen = seen
+
+    def _order_matters(self, task: Pass[Any]) -> bool:
+        """Rows are dealt into folds by position, after counts by class or of complete rows."""
+        if isinstance(task, CountPass):
+            return self.encoding.target == "labels" or self.source.missing == "drop"
+        return isinstance(task, FoldsPass) and (
+            self.encoding.target == "labels" or self.n_dropped > 0
+        )
+
+    @property
+    def _n_read(self) -> int:
+        return self._seen.n_rows if self._seen else 0
 
     def _progress(self) -> contextlib.AbstractContextManager[Callable[[int], Any] | None]:
         if not self.verbose:
@@ -230,9 +258,7 @@ class Sweep:
             self.encoding, design=design, classes=classes, skip_other_classes=skip_other_classes
         )
         # Encoded blocks are worth keeping if they are small, or little more than views.
-        small = (self._n_read or 0) * (
-            8 * (design.n_columns + design.n_expanded) + 16
-        ) < _KEPT_BYTES
+        small = self._n_read * (8 * (design.n_columns + design.n_expanded) + 16) < _KEPT_BYTES
         views = self._n_chunks == 1 and design.is_plain
         sweep._keeps, sweep._kept = self.in_memory and (small or views), None
         return sweep
@@ -241,12 +267,17 @@ class Sweep:
         if self._kept is not None:
             yield from self._kept
             return
-        kept = []
-        for chunk, offset in self._chunks():
+        kept, seen, may_change = [], Seen(), self.request.repeated and not self.in_memory
+        ordered = may_change and self._order_matters(task)
+        for chunk, offset in self._chunks(seen):
             if chunk.n_rows:
+                if ordered:
+                    require_same_order(self._checksums, offset, chunk)
                 tasks = Tasks(
                     Encoder(self.encoding, chunk, self.source.missing, offset), task, self._keeps
                 )
+                if may_change and self.encoding.target == "labels":
+                    tasks.watch = seen.count_classes
                 kept += [tasks] * self._keeps
                 yield tasks
         self._kept = kept if self._keeps else None
@@ -278,7 +309,7 @@ class Sweep:
     def map(self, rule: RowRule) -> Iterator[np.ndarray]:
         """The rule's output for each chunk. Rows that were dropped keep their place."""
         with self._progress() as advance:
-            for chunk, _ in self._chunks():
+            for chunk, _ in self._chunks(Seen()):
                 yield map_chunk(self.encoding, self.source.missing, rule, self.n_threads, chunk)
                 if advance:
                     advance(chunk.n_rows)

@@ -14,6 +14,8 @@ from sklearn.base import clone
 import fastlin
 from fastlin.block import Pass
 from fastlin.estimators.reading import as_source
+from fastlin.limits import THREAD_VARIABLES, usable_cpus
+from fastlin.runtime import thread_count
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -210,6 +212,25 @@ def test_ordinary_fits_do_not_import_dask():
         "assert 'dask' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_variables_that_dask_sets_cost_no_threads():
+    code = """if __name__ == "__main__":
+        import distributed
+        from fastlin.runtime import thread_count
+        options = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+        with distributed.Client(
+            n_workers=1, threads_per_worker=2, host="127.0.0.1", scheduler_kwargs=options
+        ) as client:
+            print(thread_count(None), client.submit(thread_count, None).result())
+    """
+    clean = {name: value for name, value in os.environ.items() if name not in THREAD_VARIABLES}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=clean, text=True)
+    assert printed.split() == [str(usable_cpus()), str(min(usable_cpus(), 2))]
+
+
+def test_a_fit_inside_a_task_keeps_to_its_workers_threads(client):
+    assert client.gather(client.map(thread_count, [None, 3])) == [1, 3]
 
 
 def test_a_lost_worker_changes_no_bit(client, tmp_path):

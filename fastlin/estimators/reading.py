@@ -63,6 +63,8 @@ def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
                 f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, "
                 "target=...), and a generator in fastlin.chunks(...)."
             )
+        if is_dask(y) or is_dask(sample_weight):
+            y, sample_weight = beside(X, y, "y"), beside(X, sample_weight, "sample_weight")
         return ArraySource(X, y, sample_weight)
     if y is not None or sample_weight is not None:
         raise ValueError(
@@ -70,6 +72,15 @@ def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
             "scan(..., target=, weights=) or in each chunk."
         )
     return X
+
+
+def beside(X: Any, values: Any, name: str) -> Any:
+    """A value for each row of X, in memory. Refuses if Dask may put the two in different orders."""
+    if not (is_dask(values) or is_dask(X) or (isinstance(X, Source) and X.partitioned)):
+        return values
+    from fastlin.sources.dask_collections import computed_beside
+
+    return computed_beside(X, values, name)
 
 
 def reduce_or_refuse(sweep: Sweep, task: Pass[State]) -> State:

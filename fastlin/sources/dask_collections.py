@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,10 +15,23 @@ import numpy as np
 
 from fastlin.chunk import Missing, Request
 from fastlin.sources.arrays import ArraySource
-from fastlin.sources.base import is_dask
+from fastlin.sources.base import Source, is_dask
+from fastlin.sources.dask_order import (
+    has_fixed_order,
+    is_dask_frame,
+    is_labelled,
+    label_gap,
+    loose_shuffles,
+    require_paired_labels,
+    shuffles_apart,
+    sorted_unevenly,
+)
 from fastlin.sources.dask_partitions import Partition, PartitionedSource, Partitions, defer
 from fastlin.sources.frames import FrameSource
 from fastlin.sources.selection import Roles
+
+_ONE_FRAME = "take all the columns from one Dask frame, without converting them to arrays"
+_GROUPS_BY_NAME = "scan the frame and give the name of the column"
 
 
 class DaskFrameSource(PartitionedSource):
@@ -40,8 +55,10 @@ class DaskFrameSource(PartitionedSource):
         make = partial(
             FrameSource, target=roles.target, weights=roles.weights, features=roles.features
         )
-        pieces = enumerate(frame.to_delayed())
-        return Partitions([_partition(k, make, piece) for k, piece in pieces], None)
+        return _Pieces(frame).partitions(make)
+
+    def require_fixed_order(self, partner: str, cure: str) -> None:
+        _Pieces(self.frame).require_fixed_order("the frame", partner, cure)
 
 
 class DaskArraySource(PartitionedSource):
@@ -55,56 +72,85 @@ class DaskArraySource(PartitionedSource):
         return None if lengths is None else sum(lengths)
 
     def partitions(self, request: Request) -> Partitions:
-        if request.target and self._share_partitions():
-            # As one expression, their common input is read once and needs no counting.
-            rows = self.X.map_partitions(
-                _together, self.y, self.weights, meta=self.X._meta, enforce_metadata=False
-            )
-            pieces = enumerate(rows.to_delayed())
-            return Partitions([_partition(k, _from_tuple, piece) for k, piece in pieces], None)
-        X, columns = self._features, []
-        if request.target:
-            columns = [self._beside(self.y, "y"), self._beside(self.weights, "sample_weight")]
-        rows = enumerate(zip(X.pieces, *columns, strict=True))
-        return Partitions([_partition(k, ArraySource, *data) for k, data in rows], X.lengths)
+        return self._with_targets if request.target else self._features.partitions(ArraySource)
+
+    def require_fixed_order(self, partner: str, cure: str) -> None:
+        self._features.require_fixed_order("X", partner, cure)
 
     @cached_property
     def _features(self) -> _Pieces:
         return _Pieces(self.X)
 
+    @cached_property
+    def _with_targets(self) -> Partitions:
+        if self._share_partitions():
+            # As one expression, their common input is read once and needs no counting.
+            rows = self.X.map_partitions(
+                _together, self.y, self.weights, meta=self.X._meta, enforce_metadata=False
+            )
+            pieces = _Pieces(rows)
+            if pieces.shuffles and shuffles_apart(rows):
+                pieces = _Pieces(rows, optimise=False)
+            return pieces.partitions(_from_tuple)
+        given = {"y": self.y, "sample_weight": self.weights}
+        lazy = self._in_one_order({name: data for name, data in given.items() if _has_rows(data)})
+        X, columns, checks = lazy["X"], [], []
+        for name, values in given.items():
+            if _has_rows(values):
+                columns.append(X.beside(lazy.get(name, values), name))
+                checks += X.label_checks(values, columns[-1], name)
+            else:
+                columns.append([values] * len(X.pieces))
+        return replace(X.partitions(ArraySource, *columns), checks=checks)
+
     def _share_partitions(self) -> bool:
         given = [data for data in (self.X, self.y, self.weights) if data is not None]
-        if not all(is_dask(data) and hasattr(data, "divisions") for data in given):
+        if not all(map(is_dask_frame, given)):
             return False
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
         same_cuts = len({data.divisions for data in given}) == 1
         return same_cuts and are_co_aligned(*(data.expr for data in given))
 
-    def _beside(self, values: Any, name: str) -> list[Any]:
-        """The values for each of X's partitions, paired with its rows by position."""
-        if not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
-            return [values] * len(self._features.pieces)
-        own = _Pieces(values) if is_dask(values) else None
-        bounds = self._features.bounds()
-        n_values = own.bounds()[-1] if own else len(values)
-        if n_values != bounds[-1]:
-            raise ValueError(
-                f"X has {bounds[-1]:,} rows in its partitions but {name} has {n_values:,}. "
-                f"Give {name} one entry for each row of X."
-            )
-        if own:
-            return own.recut(bounds)
-        return [
-            dask.delayed(_slice(values, start, stop), traverse=False)
-            for start, stop in pairwise(bounds)
-        ]
+    def _in_one_order(self, columns: dict[str, Any]) -> dict[str, _Pieces]:
+        """The pieces of X and of the other Dask collections, whose rows then pair by position."""
+        lazy = {"X": self._features}
+        lazy |= {name: _Pieces(data) for name, data in columns.items() if is_dask(data)}
+        if not (columns and any(own.shuffles for own in lazy.values())):
+            return lazy
+        if all(map(is_dask, columns.values())):
+            # Unoptimised, parts of one frame have the same tasks, and so share one shuffle.
+            plain = {name: _Pieces(own.data, optimise=False) for name, own in lazy.items()}
+            if plain["X"].shuffles and len({own.shuffles for own in plain.values()}) == 1:
+                return plain
+        for name, own in lazy.items():
+            own.require_fixed_order(name, " and ".join(columns) if name == "X" else "X", _ONE_FRAME)
+        return lazy
+
+
+def computed_beside(X: Any, values: Any, name: str) -> Any:
+    """The values in memory, once they are known to be in the order of X's rows."""
+    X = X.frame if isinstance(X, DaskFrameSource) else X
+    cure, computed = _GROUPS_BY_NAME if name == "groups" else _ONE_FRAME, values
+    if is_dask(values):
+        _Pieces(values).require_fixed_order(name, "X", cure)
+        computed = values.compute()
+    if is_dask(X):
+        pieces = _Pieces(X)
+        pieces.require_fixed_order("X", name, cure)
+        dask.compute(*pieces.label_checks(values, pieces.beside(computed, name), name))
+        return computed
+    must_be_equal = sorted_unevenly(X, values, name)
+    if is_labelled(X) and is_labelled(computed):
+        require_paired_labels([_label_gap(X, computed)], name, must_be_equal)
+    return computed
 
 
 class _Pieces:
     """A Dask collection as runs of whole rows."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, optimise: bool = True) -> None:
+        self.data = data
         if hasattr(type(data), "chunks"):  # not a frame with a column of that name
             if math.isnan(sum(data.shape[1:])):
                 data = data.copy().compute_chunk_sizes()
@@ -112,8 +158,46 @@ class _Pieces:
             # Optimised apart, X and y would each repeat the work that they share.
             self.pieces = data.to_delayed(optimize_graph=False).ravel().tolist()
         else:
-            self.pieces = data.to_delayed()
+            self.pieces = data.to_delayed(optimize_graph=optimise)
         self.lengths = _known_lengths(data)
+        self.shuffles = loose_shuffles(self.pieces[0].dask)
+
+    def partitions(self, make: Callable[..., Source], *columns: list[Any]) -> Partitions:
+        rows = enumerate(zip(self.pieces, *columns, strict=True))
+        lazy = [defer(partial(Partition, f"partition {k}", make), *data) for k, data in rows]
+        return Partitions(lazy, self.lengths, shuffled=bool(self.shuffles))
+
+    def require_fixed_order(self, name: str, partner: str, cure: str) -> None:
+        if self.shuffles and not has_fixed_order(self.data):
+            raise ValueError(
+                f"After a merge, shuffle or sort, Dask may give the rows of {name} in another "
+                f"order each time, so they would not line up with {partner}. Call persist() on "
+                f"the frame before taking any columns from it, or {cure}."
+            )
+
+    def beside(self, values: Any, name: str) -> list[Any]:
+        """The values for each of these pieces, paired with its rows by position."""
+        bounds, lazy = self.bounds(), isinstance(values, _Pieces)
+        n_values = values.bounds()[-1] if lazy else len(values)
+        if n_values != bounds[-1]:
+            raise ValueError(
+                f"X has {bounds[-1]:,} rows in its partitions but {name} has {n_values:,}. "
+                f"Give {name} one entry for each row of X."
+            )
+        if lazy:
+            return values.recut(bounds)
+        return [
+            dask.delayed(_slice(values, slice(start, stop)), traverse=False)
+            for start, stop in pairwise(bounds)
+        ]
+
+    def label_checks(self, values: Any, pieces: list[Any], name: str) -> list[Any]:
+        """Tasks that compare these rows' labels with those of `values`, cut into `pieces`."""
+        must_be_equal = sorted_unevenly(self.data, values, name)
+        if not (is_labelled(self.data) and is_labelled(values)):
+            return []
+        gaps = [defer(_label_gap, *pair) for pair in zip(self.pieces, pieces, strict=True)]
+        return [defer(require_paired_labels, gaps, name=name, must_be_equal=must_be_equal)]
 
     def bounds(self) -> list[int]:
         if self.lengths is None:
@@ -127,9 +211,10 @@ class _Pieces:
         pieces = []
         for start, stop in pairwise(wanted):
             first = min(bisect_right(bounds, start), len(self.pieces)) - 1
-            overlapping = self.pieces[first : max(bisect_left(bounds, stop), first + 1)]
-            skipped = bounds[first]
-            pieces.append(defer(_join, *overlapping, start=start - skipped, stop=stop - skipped))
+            end = max(bisect_left(bounds, stop), first + 1)
+            rows = slice(start - bounds[first], stop - bounds[first])
+            n_rows = bounds[end] - bounds[first]
+            pieces.append(defer(_join, *self.pieces[first:end], rows=rows, n_rows=n_rows))
         return pieces
 
 
@@ -138,8 +223,12 @@ def _known_lengths(data: Any) -> list[int] | None:
     return list(chunks[0]) if chunks and not math.isnan(sum(chunks[0])) else None
 
 
-def _partition(number: int, make: Any, *pieces: Any) -> Any:
-    return defer(partial(Partition, f"partition {number}", make), *pieces)
+def _has_rows(values: Any) -> bool:
+    return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+
+
+def _label_gap(a: Any, b: Any) -> int | None:
+    return label_gap(a.index, b.index)
 
 
 def _together(*data: Any) -> tuple[Any, ...]:
@@ -150,16 +239,21 @@ def _from_tuple(data: tuple[Any, ...]) -> ArraySource:
     return ArraySource(*data)
 
 
-def _slice(values: Any, start: int, stop: int) -> Any:
-    return getattr(values, "iloc", values)[start:stop]
+def _slice(values: Any, rows: slice) -> Any:
+    return getattr(values, "iloc", values)[rows]
 
 
-def _join(*pieces: Any, start: int, stop: int) -> Any:
+def _join(*pieces: Any, rows: slice, n_rows: int) -> Any:
+    if sum(map(len, pieces)) != n_rows:
+        raise ValueError(
+            "The partitions of y or sample_weight changed in length after they were counted. Call "
+            "persist() on the collection."
+        )
     if len(pieces) == 1:
-        return _slice(pieces[0], start, stop)
+        return _slice(pieces[0], rows)
     if hasattr(pieces[0], "iloc"):
         import pandas as pd
 
-        return _slice(pd.concat(pieces), start, stop)
+        return _slice(pd.concat(pieces), rows)
     masked = any(map(np.ma.isMaskedArray, pieces))
-    return (np.ma.concatenate(pieces) if masked else np.concatenate(pieces))[start:stop]
+    return (np.ma.concatenate(pieces) if masked else np.concatenate(pieces))[rows]

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask
@@ -59,6 +59,8 @@ class Partition(Source):
 class Partitions:
     lazy: list[Any]  # each a Partition, or a Delayed that gives one
     lengths: list[int] | None  # None until they are counted
+    checks: list[Any] = field(default_factory=list)  # tasks that raise if rows are mispaired
+    shuffled: bool = False  # the order of the rows may change whenever they are computed
 
 
 class PartitionedSource(Source):
@@ -72,6 +74,15 @@ class PartitionedSource(Source):
     def compute(self, lazy: list[Any]) -> list[Any]:
         return list(dask.compute(*lazy, scheduler=self.client))
 
+    def compute_checked(self, lazy: list[Any], partitions: Partitions) -> list[Any]:
+        """The first time, the partitions' checks run too, and share the reading of the rows."""
+        results = self.compute(lazy + partitions.checks)
+        partitions.checks = []
+        return results[: len(lazy)]
+
+    def require_fixed_order(self, partner: str, cure: str) -> None:
+        """Refuse to match rows with `partner` by position if their order may change."""
+
     def head(self, request: Request) -> Chunk | None:
         for lazy in self.partitions(request).lazy:
             if chunk := self.compute([defer(Partition.head, lazy, request=request)])[0]:
@@ -80,7 +91,12 @@ class PartitionedSource(Source):
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         """For sequential work: the partitions come to this process one at a time."""
-        for lazy in self.partitions(request).lazy:
+        partitions = self.partitions(request)
+        self.compute_checked([], partitions)
+        pieces = partitions.lazy
+        if partitions.shuffled:  # parts of different shuffles could overlap
+            pieces = list(dask.persist(*pieces, scheduler=self.client))
+        for lazy in pieces:
             [partition] = self.compute([lazy])
             with partition.named_in_errors():
                 yield from partition.chunks(request)
