@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_HAS_AFFINITY = hasattr(os, "sched_getaffinity")
 # joblib sets the first four to each worker's share of the CPUs, and obeys the last.
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -25,14 +26,14 @@ THREAD_VARIABLES = (
 
 
 def usable_cpus() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, cpu_quota() or sys.maxsize)
+    allowed = len(os.sched_getaffinity(0)) if _HAS_AFFINITY else os.cpu_count() or 1
+    return min(allowed, cpu_quota() or allowed)
 
 
 def own_cpus() -> int:
     """The usable CPUs, or this process's share of them if it is one of several workers."""
-    count = min(usable_cpus(), thread_limit() or sys.maxsize)
-    return min(count, dask_worker_threads() or count)
+    usable = usable_cpus()
+    return min(usable, thread_limit() or usable, dask_worker_threads() or usable)
 
 
 @functools.cache

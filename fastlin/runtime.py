@@ -19,9 +19,11 @@ from fastlin import limits
 State = TypeVar("State")
 Result = TypeVar("Result")
 
+_WHOLE = (int, numbers.Integral)  # int first, since the abstract check is slow
+
 
 def require_jobs(n_jobs: int | None) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, _WHOLE) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
 
 

@@ -28,6 +28,7 @@ REORDERINGS = {
     "sort": lambda frame: frame.sort_values("key"),
     "set_index": lambda frame: frame.set_index("key"),
     "drop_duplicates": lambda frame: frame.drop_duplicates("unique"),
+    "groupby": lambda frame: frame.groupby("unique").mean(),
 }
 
 
@@ -56,13 +57,17 @@ def stored(tmp_path_factory):
     return dd.read_parquet(folder)
 
 
-@pytest.mark.parametrize("how", REORDERINGS)
+CASES = [("threads", how) for how in REORDERINGS] + [("cluster", "merge"), ("cluster", "sort")]
+every_reordering = pytest.mark.parametrize(("scheduler", "how"), CASES, indirect=["scheduler"])
+
+
+@every_reordering
 def test_columns_of_one_reordered_frame_are_paired(scheduler, stored, how):
     frame = REORDERINGS[how](stored)
     X, y, w = frame[FEATURES], frame.y, frame.w
     for arguments in [
         (X, y, w),
-        (X.assign(a=X.a + 0), frame.assign(t=y * 1).t, abs(w)),
+        (X.fillna(0).astype(float), frame.rename(columns={"y": "t"}).t, w),  # optimised apart
         (X.repartition(npartitions=2), y, w.repartition(npartitions=11)),
         (fastlin.scan(frame, "y", FEATURES, "w"),),
     ]:
@@ -72,7 +77,7 @@ def test_columns_of_one_reordered_frame_are_paired(scheduler, stored, how):
     require_slopes(LinearRegression().fit(values[:, :4].rechunk(500), values[:, 4]), table)
 
 
-@pytest.mark.parametrize("how", REORDERINGS)
+@every_reordering
 def test_what_is_computed_apart_is_refused_until_the_frame_is_persisted(scheduler, stored, how):
     fitted = LinearRegression().fit(table[FEATURES], table.y)
 
@@ -116,7 +121,12 @@ def test_a_sort_without_ties_fixes_the_order(scheduler, stored, sort):
 
 
 def test_reorderings_that_repeat_themselves_are_accepted(scheduler, stored):
-    frames = [stored.merge(keys, on="key"), stored.assign(z=stored.key.nunique())]
+    frames = [
+        stored.merge(keys, on="key"),
+        stored.assign(a=stored.a + 0 * stored.key.nunique()),
+        stored.assign(a=stored.a + 0 * stored.a.std()),
+        stored.groupby("unique", sort=True).mean(),
+    ]
     if scheduler == "cluster":
         frames += [REORDERINGS[how](dd.from_pandas(table, 8)) for how in ("merge", "set_index")]
     for frame in frames:
@@ -124,6 +134,12 @@ def test_reorderings_that_repeat_themselves_are_accepted(scheduler, stored):
         model = LinearRegression().fit(frame[FEATURES], rows.y.to_numpy())
         require_slopes(model, table)
         assert_allclose(model.predict(frame[FEATURES]).compute(), model.predict(rows[FEATURES]))
+
+
+def test_separate_reads_of_the_same_files_are_paired(tmp_path):
+    dd.from_pandas(table, 8).to_parquet(tmp_path)
+    X, y = dd.read_parquet(tmp_path, columns=FEATURES), dd.read_parquet(tmp_path, columns=["y"]).y
+    require_slopes(LinearRegression().fit(X, y), table)
 
 
 def test_frames_that_are_shuffled_separately_are_refused(scheduler, stored):

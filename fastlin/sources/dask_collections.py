@@ -21,9 +21,10 @@ from fastlin.sources.dask_order import (
     is_dask_frame,
     is_labelled,
     label_gap,
-    loose_shuffles,
+    loose_steps,
+    parquet_reads,
+    reordered_apart,
     require_paired_labels,
-    shuffles_apart,
     sorted_unevenly,
 )
 from fastlin.sources.dask_partitions import Partition, PartitionedSource, Partitions, defer
@@ -89,7 +90,7 @@ class DaskArraySource(PartitionedSource):
                 _together, self.y, self.weights, meta=self.X._meta, enforce_metadata=False
             )
             pieces = _Pieces(rows)
-            if pieces.shuffles and shuffles_apart(rows):
+            if pieces.loose_steps and reordered_apart(rows):
                 pieces = _Pieces(rows, optimise=False)
             return pieces.partitions(_from_tuple)
         given = {"y": self.y, "sample_weight": self.weights}
@@ -109,19 +110,19 @@ class DaskArraySource(PartitionedSource):
             return False
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
-        same_cuts = len({data.divisions for data in given}) == 1
+        same_cuts = len({(data.divisions, parquet_reads(data)) for data in given}) == 1
         return same_cuts and are_co_aligned(*(data.expr for data in given))
 
     def _in_one_order(self, columns: dict[str, Any]) -> dict[str, _Pieces]:
         """The pieces of X and of the other Dask collections, whose rows then pair by position."""
         lazy = {"X": self._features}
         lazy |= {name: _Pieces(data) for name, data in columns.items() if is_dask(data)}
-        if not (columns and any(own.shuffles for own in lazy.values())):
+        if not (columns and any(own.loose_steps for own in lazy.values())):
             return lazy
         if all(map(is_dask, columns.values())):
             # Unoptimised, parts of one frame have the same tasks, and so share one shuffle.
             plain = {name: _Pieces(own.data, optimise=False) for name, own in lazy.items()}
-            if plain["X"].shuffles and len({own.shuffles for own in plain.values()}) == 1:
+            if plain["X"].loose_steps and len({own.loose_steps for own in plain.values()}) == 1:
                 return plain
         for name, own in lazy.items():
             own.require_fixed_order(name, " and ".join(columns) if name == "X" else "X", _ONE_FRAME)
@@ -160,19 +161,19 @@ class _Pieces:
         else:
             self.pieces = data.to_delayed(optimize_graph=optimise)
         self.lengths = _known_lengths(data)
-        self.shuffles = loose_shuffles(self.pieces[0].dask)
+        self.loose_steps = loose_steps(self.pieces)
 
     def partitions(self, make: Callable[..., Source], *columns: list[Any]) -> Partitions:
         rows = enumerate(zip(self.pieces, *columns, strict=True))
         lazy = [defer(partial(Partition, f"partition {k}", make), *data) for k, data in rows]
-        return Partitions(lazy, self.lengths, shuffled=bool(self.shuffles))
+        return Partitions(lazy, self.lengths, shuffled=bool(self.loose_steps))
 
     def require_fixed_order(self, name: str, partner: str, cure: str) -> None:
-        if self.shuffles and not has_fixed_order(self.data):
+        if self.loose_steps and not has_fixed_order(self.data):
             raise ValueError(
-                f"After a merge, shuffle or sort, Dask may give the rows of {name} in another "
-                f"order each time, so they would not line up with {partner}. Call persist() on "
-                f"the frame before taking any columns from it, or {cure}."
+                f"After a merge, shuffle, sort or groupby, Dask may give the rows of {name} in "
+                f"another order each time, so they would not line up with {partner}. Call "
+                f"persist() on the frame before taking any columns from it, or {cure}."
             )
 
     def beside(self, values: Any, name: str) -> list[Any]:

@@ -2,7 +2,7 @@
 
 Dask optimises each collection on its own, so X and y from one merge or sort are shuffled twice. A
 shuffle on disk, which the local schedulers use, orders rows as its tasks happen to finish. Other
-shuffles follow the input's partitions, which for Parquet depend on the columns that are read.
+shuffles, and groupby, follow the input's partitions, which for Parquet depend on the columns read.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.optimization import cull
 
 from fastlin.sources.base import is_dask
 
 # An array keeps only the graph of the frame that it was made from, so steps are known by name.
 _SHUFFLED = ("diskshuffle", "taskshuffle", "simpleshuffle", "p2pshuffle")
 _JOINED = ("hashjoinp2p", "broadcastjoin")
+_REDUCED = "-tree-"
 _ON_DISK = "zpartd"
 _TRANSFERS = ("group-", "shuffle-transfer", "hash-join-transfer", "inter-broadcastjoin")
 _PARQUET = ("read_parquet", "readparquet")
@@ -33,26 +35,40 @@ def is_labelled(data: Any) -> bool:
     return is_dask_frame(data) or hasattr(data, "iloc")
 
 
-def loose_shuffles(graph: Mapping[Any, Any]) -> frozenset[str]:
-    """The names of a graph's shuffles, if they may order the rows differently another time."""
+def loose_steps(pieces: list[Any]) -> frozenset[str]:
+    """The steps behind a collection's pieces that may order its rows differently another time."""
+    graph = pieces[0].dask
     names = {_name(key) for key, _ in _frame_tasks(graph)}
-    loose = any(name.startswith(_ON_DISK) for name in names) or (
+    if any(name.startswith(_ON_DISK) for name in names) or (
         any(name.startswith(_TRANSFERS) for name in names) and _reads_parquet(graph)
-    )
-    return frozenset(name for name in names if loose and name.startswith(_SHUFFLED + _JOINED))
+    ):
+        return frozenset(name for name in names if name.startswith(_SHUFFLED + _JOINED))
+    if (reduced := {name for name in names if _REDUCED in name}) and _reads_parquet(graph):
+        # Rows that are also read directly keep their order: they only look up what was reduced.
+        direct = {key: None if _name(key) in reduced else task for key, task in graph.items()}
+        if not _reads_parquet(cull(direct, [piece.key for piece in pieces])[0]):
+            return frozenset(reduced)
+    return frozenset()
 
 
-def shuffles_apart(together: Any) -> bool:
-    """Whether the optimiser gives the inputs of this operation shuffles of their own."""
-    shuffles = {
-        frozenset(step._name for step in own.walk() if step._name.startswith(_SHUFFLED + _JOINED))
-        for own in together.expr.optimize(fuse=False).dependencies()
-    }
-    return len(shuffles) > 1
+def reordered_apart(together: Any) -> bool:
+    """Whether the optimiser gives the inputs of this operation loose steps of their own."""
+    inputs = together.expr.optimize(fuse=False).dependencies()
+    steps = {frozenset(filter(_reorders, (step._name for step in own.walk()))) for own in inputs}
+    return len(steps) > 1
+
+
+def _reorders(name: str) -> bool:
+    return name.startswith(_SHUFFLED + _JOINED) or _REDUCED in name
+
+
+def parquet_reads(frame: Any) -> frozenset[str]:
+    """Separate reads of the same files may be cut into different partitions."""
+    return frozenset(step._name for step in frame.expr.walk() if step._name.startswith(_PARQUET))
 
 
 def has_fixed_order(data: Any) -> bool:
-    """Of a collection with loose shuffles: whether a sort without ties comes after them."""
+    """Of a collection with loose steps: whether a sort without ties comes after them."""
     if not is_dask_frame(data):
         return False
     from dask.dataframe.dask_expr import new_collection
@@ -64,9 +80,15 @@ def has_fixed_order(data: Any) -> bool:
             keys = frame.index if isinstance(step, SetIndex) else frame[step.by]
             if any(keys.map_partitions(_ties, meta=(None, bool)).compute()):
                 return False
-        elif loose_shuffles(frame.optimize().dask):
+        elif not _sorts_groups(step) and loose_steps(frame.to_delayed()):
             return False
     return True
+
+
+def _sorts_groups(step: Any) -> bool:
+    from dask.dataframe.dask_expr._groupby import GroupByApplyConcatApply
+
+    return isinstance(step, GroupByApplyConcatApply) and bool(step.sort)
 
 
 def _ties(keys: Any) -> Any:
