@@ -133,17 +133,22 @@ def test_groups_in_another_order_are_refused(data):
         assert_clustered(*data, groups=TABLE.firm.sort_values())
 
 
-def test_a_dask_frame_holds_its_own_clusters():
+def test_a_dask_frame_pairs_with_its_clusters_or_is_refused():
     shuffled = TABLE.sample(frac=1, random_state=0)
     frame = dd.from_pandas(shuffled, 3)  # which sorts the rows
-    source = fastlin.scan(frame, "y", ["a", "b"])
+    source, moved = fastlin.scan(frame, "y", ["a", "b"]), frame.shuffle("firm")
     assert_clustered(source, groups="firm")
+    assert_clustered(source, groups=frame.firm)
+    assert_clustered(frame[["a", "b"]], frame.y, groups=frame.firm)
+    assert_clustered(fastlin.scan(moved, "y", ["a", "b"]), groups="firm")
     for data, groups in [
         ([source], shuffled.firm.to_numpy()),
+        ([source], list(shuffled.firm)),
         ([frame[["a", "b"]], frame.y], shuffled.firm),
         ([shuffled[["a", "b"]], shuffled.y], frame.firm),
+        ([moved[["a", "b"]], moved.y], moved.firm),
     ]:
-        with pytest.raises(ValueError, match="give groups its name"):
+        with pytest.raises(ValueError, match="order"):
             assert_clustered(*data, groups=groups)
 
 

@@ -255,3 +255,25 @@ def test_every_missing_figure_has_a_note(model, terms, y, cov):
         if not np.isfinite(getattr(summary, name)).all():
             assert re.search(excuse, " ".join(summary.notes)), name
     assert summary.loglik != math.inf
+
+
+@pytest.mark.parametrize("n_rows", [2000, 60_000])
+@pytest.mark.parametrize("make", [LinearRegression, logit])
+@pytest.mark.parametrize("kind", ["float32 sum", "noise"])
+def test_a_column_of_rounding_leaves_the_other_errors(kind, make, n_rows):
+    rng = np.random.default_rng(0)
+    terms = rng.uniform(10, 99, (n_rows, 3)).astype("f4")
+    y = terms @ [1, -1, 1] - 50 + 30 * rng.logistic(size=n_rows) > 0
+    if kind == "noise":
+        extra, known = np.sin(np.pi * (np.arange(n_rows) % 144)), [0, 1, 2, 3]
+    else:
+        extra, known = terms[:, 0] + terms[:, 1], [0, 3]
+    padded = np.column_stack([terms, extra])
+    with pytest.warns(fastlin.RankWarning):
+        model = make().fit(padded, y)
+    for options in {}, {"cov": "HC3"}, {"cov": "cluster", "groups": np.arange(n_rows) % 30}:
+        se = model.summary(padded, y, **options).se
+        assert np.flatnonzero(np.isfinite(se)).tolist() == known
+        assert_allclose(
+            se[known], make().fit(terms, y).summary(terms, y, **options).se[known], 1e-5
+        )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlin.chunk import Part
-from fastlin.estimators.reading import as_source
+from fastlin.estimators.reading import as_source, beside
 from fastlin.sources.arrays import column_or_matrix
 from fastlin.sources.base import Source, is_dask
 
@@ -20,15 +20,11 @@ def with_clusters(
     if groups is None or isinstance(groups, str):
         return source, groups
     table = getattr(X, "frame", None) if isinstance(X, Source) else X
-    if any(is_dask(data) and hasattr(data, "divisions") for data in (table, groups)):
-        raise ValueError(
-            "A Dask frame need not keep its rows in order, so groups cannot be paired with them "
-            "by position. Make the clusters a column of the frame, and give groups its name."
-        )
-    for name, labelled in ("X", table), ("y", y), ("sample_weight", sample_weight):
-        _require_same_order(labelled, name, groups)
     if isinstance(groups, list | tuple):  # NumPy would round large integers, and split tuples
         groups = np.fromiter(groups, object, len(groups))
+    groups = beside(X, groups, "groups")
+    for name, labelled in ("X", table), ("y", y), ("sample_weight", sample_weight):
+        _require_same_order(labelled, name, groups)
     values = column_or_matrix(groups, "groups", labels=True)
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(values.mask, np.array(None), np.fromiter(values.data, object))
@@ -40,7 +36,8 @@ def with_clusters(
 
 
 def _require_same_order(data: Any, name: str, groups: Any) -> None:
-    if not (hasattr(data, "iloc") and hasattr(groups, "iloc")) or data.index.equals(groups.index):
+    in_pandas = hasattr(data, "iloc") and hasattr(groups, "iloc") and not is_dask(data)
+    if not in_pandas or data.index.equals(groups.index):
         return
     if len(data) == len(groups) and data.index.symmetric_difference(groups.index).empty:
         raise ValueError(

@@ -118,7 +118,7 @@ def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
 def _coordinates(rows: Rows, problem: Problem, factors: np.ndarray | None) -> Coordinates:
     moments = rows.reduce(FeaturesPass(factors=factors))
     assert moments is not None
-    return Coordinates(problem, moments.expanded(problem.layout))
+    return Coordinates(problem, moments.expanded(problem.layout), rows)
 
 
 def _starting_point(problem: Problem, at: Coordinates, start: LinearMap | None) -> np.ndarray:
