@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,3 +187,14 @@ def test_a_saved_model_keeps_the_limit(tmp_path):
     X, y = separated_problem("reference", 3)
     separated_fit(X, y).save(tmp_path / "model")
     assert assert_limit(fastlin.load(tmp_path / "model"), X, y).sum() == 4
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rows_that_do_not_exist_play_no_part(n_classes):
+    X, y = separated_problem("reference", n_classes)
+    used = np.arange(len(y)) % 7 > 0
+    data = np.where(used[:, None], X, 1e200), np.where(used, y, 0), used * 1.0
+    data = [da.from_array(values, (160, *values.shape[1:])) for values in data]
+    found = separated_fit(*data, class_weight={0: 3}).summary(*data, cov="HC0")
+    Z = np.column_stack([np.ones(len(X)), X])
+    assert_allclose(found.se.ravel(), limit(Z[used], y[used], 1 + 2 * (y[used] == 0))[2], 1e-6)

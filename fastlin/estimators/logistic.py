@@ -30,14 +30,14 @@ from fastlin.features.design import Design
 from fastlin.models.fitted_rows import weight_unit
 from fastlin.models.logistic import LogisticFit, fit_logistic
 from fastlin.models.logistic_coordinates import Problem
-from fastlin.models.tables import (
-    Wishes,
+from fastlin.models.logistic_table import (
     common_factor,
     flat_direction,
     logistic_spread,
     logistic_summary,
     why_no_logistic_errors,
 )
+from fastlin.models.tables import Wishes
 from fastlin.passes.census import CensusPass
 from fastlin.passes.linear import LinearMap
 from fastlin.passes.logistic import OutsideSeparation

@@ -14,21 +14,26 @@ from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
-from fastlin.models.fitted_rows import FittedRows, least_squares_rows, logistic_rows
+from fastlin.models.fitted_rows import FittedRows, least_squares_rows
 from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, lengths
 from fastlin.models.least_squares import LeastSquaresFit
-from fastlin.models.logistic import LogisticFit
-from fastlin.models.logistic_objective import MAX_HESSIAN
-from fastlin.passes.logistic import FlatDirection
 from fastlin.runtime import serial_blas
 from fastlin.summary import Summary
 
-_PENALISED = (
+PENALISED = (
     "A penalty biases the coefficients toward 0, so they have no standard errors or p-values. "
     "For those, fit {}."
 )
-_SATURATED = (
+SATURATED = (
     "No rows are left over to estimate the noise, so there are no standard errors or p-values."
+)
+UNDETERMINED = (
+    "The data do not determine {}, which are constant or collinear, so they have no standard "
+    "errors or p-values."
+)
+ROUNDING = (
+    "The robust errors of {} would be rounding noise, so they are left out: the residuals that "
+    "bear on them are 0, or sum to 0 in every cluster, as when each cluster has its own indicator."
 )
 _PERFECT = (
     "The fit is perfect but for rounding. Without noise the likelihood has no maximum, and there "
@@ -37,10 +42,6 @@ _PERFECT = (
 _BLURRED = (
     "The residuals are lost in the rounding of the sums, so there is no likelihood and there are "
     "no standard errors or p-values. Use solver='auto', and centre columns that lie far from 0."
-)
-_CLASS_WEIGHTED = (
-    "With class_weight the objective is not a likelihood, so there are no classical standard "
-    "errors, intervals, AIC or BIC. Call summary(X, y, cov='HC1'), or fit without class_weight."
 )
 
 
@@ -57,7 +58,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class _Coefficients:
+class Coefficients:
     """These start with an intercept, whether or not the model has one."""
 
     values: np.ndarray  # (scores, 1 + terms)
@@ -69,22 +70,8 @@ class _Coefficients:
     classes: Sequence[Any] = ()  # one for each score, if there are several
 
 
-_UNDETERMINED = (
-    "The data do not determine {}, which are constant or collinear, so they have no standard "
-    "errors or p-values."
-)
-_SEPARATED = (
-    "The classes are separated in some rows, so {} have no finite estimates, standard errors or "
-    "p-values. The other figures are those of the limit, in which those rows are fitted exactly."
-)
-_ROUNDING = (
-    "The robust errors of {} would be rounding noise, so they are left out: the residuals that "
-    "bear on them are 0, or sum to 0 in every cluster, as when each cluster has its own indicator."
-)
-
-
 @dataclass(frozen=True)
-class _Likelihood:
+class Likelihood:
     log: float
     n: float
     weighted: bool
@@ -145,11 +132,11 @@ def linear_summary(
     if no_noise or df <= 0:  # the sweep has served only to check the rows
         robust = None
     root = _about_zero(robust.spread if robust else bread.times(np.nan if alpha else sigma), fit)
-    open_terms = _mask(_open_terms(fit) if fit_intercept else 1 + fit.undetermined, (1, m))
-    gaps = {_UNDETERMINED: open_terms}
+    open_terms = term_mask(_open_terms(fit) if fit_intercept else 1 + fit.undetermined, (1, m))
+    gaps = {UNDETERMINED: open_terms}
     if robust:
-        gaps[_ROUNDING] = lengths(root) <= robust.noise * lengths(_about_zero(bread, fit))
-    coefficients = _Coefficients(
+        gaps[ROUNDING] = lengths(root) <= robust.noise * lengths(_about_zero(bread, fit))
+    coefficients = Coefficients(
         values=np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
         root=root,
         gaps=gaps,
@@ -157,7 +144,7 @@ def linear_summary(
         n_clusters=n_clusters,
     )
     log = float(gaussian_log_likelihood(sigma_ml, n, n, noise.log_weight))
-    likelihood = _Likelihood(
+    likelihood = Likelihood(
         log=math.nan if no_noise else log,
         n=n,
         weighted=noise.weight != moments.n_rows or moments.log_weight != 0,
@@ -165,7 +152,7 @@ def linear_summary(
         n_parameters=n_parameters,
     )
     title = "Ridge regression" if alpha else "Least squares"
-    summary = _summary(title, design, coefficients, likelihood, wishes)
+    summary = common_summary(title, design, coefficients, likelihood, wishes)
 
     unexplained = fit.scaled_rss[0] / total if total > 0 else math.nan
     summary.df = n_clusters - 1 if n_clusters else df
@@ -173,8 +160,8 @@ def linear_summary(
     summary.r2 = 1 - unexplained
     summary.r2_adjusted = 1 - unexplained * (n - noise.centred) / df if df > 0 else math.nan
     summary.condition_number = _condition_number(fit)
-    penalised = _PENALISED.format("LinearRegression") if alpha else None
-    reasons = penalised, _SATURATED if df <= 0 else no_noise
+    penalised = PENALISED.format("LinearRegression") if alpha else None
+    reasons = penalised, SATURATED if df <= 0 else no_noise
     if any(reasons):
         summary.notes += filter(None, reasons)
     elif not fit.factor.rank:
@@ -207,7 +194,7 @@ def _about_zero(spread: Spread, fit: LeastSquaresFit) -> np.ndarray:
     return root
 
 
-def _mask(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def term_mask(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, bool)
     mask[:, positions] = True
     return mask
@@ -253,114 +240,8 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
     return np.append(1 + fit.undetermined, [0] * int(with_intercept)).astype(int)
 
 
-def logistic_spread(fit: LogisticFit, design: Design) -> Spread | None:
-    """The inverse Hessian. With separation it holds only for what is not involved."""
-    root = fit.finite_root
-    return None if root is None else Spread(design.layout, fit.centre, root)
-
-
-def common_factor(fit: LogisticFit) -> float:
-    """What class_weight multiplied the log-likelihood by, or NaN if it made it something else."""
-    factors = np.ones(1) if fit.factors is None else fit.factors
-    return float(factors[0]) if (factors == factors[0]).all() else math.nan
-
-
-def flat_direction(fit: LogisticFit, design: Design) -> FlatDirection | None:
-    if fit.flat_direction is None:
-        return None
-    return FlatDirection(design.layout, fit.flat_direction, fit.centre)
-
-
-def why_no_logistic_errors(fit: LogisticFit, design: Design, C: float) -> str:
-    """For a fit without classical errors."""
-    if logistic_spread(fit, design):
-        return _CLASS_WEIGHTED
-    if math.inf > C:
-        return _PENALISED.format("with C=inf")
-    if fit.outcome == "diverged":
-        return (
-            f"The column(s) {listing(design.term_names(fit.separating))} separate the classes, so "
-            "the likelihood has no maximum and there are no standard errors or p-values."
-        )
-    if fit.outcome != "converged":
-        return "The fit did not converge, so there are no standard errors or p-values."
-    return (
-        f"With more than two classes, standard errors are kept for up to {MAX_HESSIAN:,} "
-        "coefficients. Use fewer columns or classes."
-    )
-
-
-def logistic_summary(
-    fit: LogisticFit,
-    design: Design,
-    classes: list[Any],
-    n_rows: int,
-    fit_intercept: bool,
-    C: float,
-    tol: float,
-    wishes: Wishes,
-) -> Summary:
-    """Coefficients are relative to the first of the classes, which all have weight."""
-    bread, factor = logistic_spread(fit, design), common_factor(fit)
-    coef = np.column_stack([fit.offset - (fit.coef * fit.centre).sum(axis=1), fit.coef])
-    root, robust = np.full((1, *coef.shape), np.nan), None
-    gaps = {_UNDETERMINED: _mask(1 + fit.undetermined, coef.shape)}
-    if flat := flat_direction(fit, design):
-        gaps[_SEPARATED] = flat.involved()
-    if bread and wishes.robust:
-        robust = wishes.robust(bread, logistic_rows(fit, n_rows, tol))
-        root = robust.spread.at_zero()
-        gaps[_ROUNDING] = lengths(root) <= robust.noise * lengths(bread.at_zero())
-    elif bread:
-        root = bread.times(math.sqrt(factor)).at_zero()
-    coefficients = _Coefficients(
-        values=coef,
-        root=root,
-        gaps=gaps,
-        fit_intercept=fit_intercept,
-        n_clusters=robust.n_clusters if robust else None,
-        classes=classes[1:],
-    )
-
-    n_coefficients = coef.size - len(coef) * (not fit_intercept)
-    rank = len(bread.root) if bread else n_coefficients
-    if bread and not flat:
-        n_parameters: float = rank
-    else:  # infinite coefficients count, but only a full Hessian tells how many are redundant
-        n_parameters = n_coefficients if math.inf == C and not len(fit.undetermined) else math.nan
-    weight = (fit.class_weights / (1 if fit.factors is None else fit.factors)).sum()
-    gain = 1.0 if math.isnan(factor) else 1 / factor
-    likelihood = _Likelihood(
-        log=fit.log_likelihood * gain,
-        n=weight if wishes.frequencies else n_rows,
-        weighted=not math.isclose(weight, n_rows, rel_tol=1e-12),
-        rank=rank,
-        n_parameters=n_parameters,
-    )
-    summary = _summary("Logistic regression", design, coefficients, likelihood, wishes)
-    weights = fit.class_weights * gain
-    shares = weights / weights.sum() if fit_intercept else 1 / len(weights)
-    summary.deviance = -2 * likelihood.log
-    summary.null_deviance = -2 * float((weights * np.log(shares)).sum())
-    summary.condition_number, summary.reference = fit.condition, classes[0]
-    summary.classes = classes[1:]
-    if not bread:
-        summary.notes.append(why_no_logistic_errors(fit, design, C))
-        summary.notes.append("Without standard errors, no condition number is estimated.")
-    if math.isnan(factor):
-        summary.aic = summary.bic = math.nan
-        summary.notes.append(_CLASS_WEIGHTED)
-    if math.isnan(n_parameters):
-        summary.notes.append(
-            "The number of free parameters is unknown, so there is no residual df, AIC or BIC."
-        )
-    if robust and np.isnan(root).all():
-        summary.notes.append(_SATURATED)
-    return summary
-
-
-def _summary(
-    title: str, design: Design, coefficients: _Coefficients, likelihood: _Likelihood, wishes: Wishes
+def common_summary(
+    title: str, design: Design, coefficients: Coefficients, likelihood: Likelihood, wishes: Wishes
 ) -> Summary:
     """What linear and logistic summaries have in common."""
     coef, terms, notes = coefficients.values, ["intercept", *design.terms], []
