@@ -12,7 +12,7 @@ from fastlin.layout import Layout
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.moments import EXACT, Moments
-from fastlin.passes.leave_one_out import LeaveOneOutPass, LeverageRows
+from fastlin.passes.leave_one_out import LeaveOneOutPass, LeverageRows, PenaltyGrid
 from fastlin.passes.losses import explained_share
 from fastlin.passes.moments import MomentsPass
 from fastlin.runtime import merge_optional, serial_blas
@@ -76,7 +76,8 @@ def leave_one_out_errors(
     centre, exact = fits[0].centre(), moments if moments.rounding == EXACT else None
     for band, axes, gains in _bands(fits, alphas, layout, fit_intercept):
         coef = [np.column_stack([fits[a].values_at(centre)[1], fits[a].coef]) for a in band]
-        swept = rows.reduce(LeaveOneOutPass(layout, centre, axes, gains, np.array(coef), unit))
+        grid = PenaltyGrid(layout, centre, axes, gains, np.array(coef))
+        swept = rows.reduce(LeaveOneOutPass(grid, unit))
         assert swept is not None
         found.errors[band] = swept.sums
         if not swept.set_aside:

@@ -35,28 +35,29 @@ class LeftOutErrors:
     set_aside: list[LeverageRows]  # these are not in the sums
 
 
-class LeaveOneOutPass(Pass[LeftOutErrors]):
+@dataclass(frozen=True)
+class PenaltyGrid:
     """With z = [1, terms - centre], fit a has the leverages w * gains[a] @ (axes @ z)^2.
 
-    It predicts coef[a] @ z. The first fit is the least penalised. Residuals are multiplied by
-    `unit`.
+    It predicts coef[a] @ z. The first fit is the least penalised.
     """
 
-    def __init__(
-        self,
-        layout: Layout,
-        centre: np.ndarray,
-        axes: np.ndarray,
-        gains: np.ndarray,
-        coef: np.ndarray,
-        unit: float,
-    ) -> None:
-        self._layout, self._centre, self._axes = layout, centre, axes
-        self._n_targets, width = coef.shape[1:]
+    layout: Layout
+    centre: np.ndarray
+    axes: np.ndarray
+    gains: np.ndarray
+    coef: np.ndarray
+
+
+class LeaveOneOutPass(Pass[LeftOutErrors]):
+    def __init__(self, grid: PenaltyGrid, unit: float) -> None:
+        """Residuals are multiplied by `unit`."""
+        self._grid = grid
+        self._n_targets, width = grid.coef.shape[1:]
         # A batch costs the square of its targets, and repeats the leverages, the square of width.
         size = max(width, _LEAST_BATCH)
         self._batches = [
-            _Batch(layout, centre, axes, gains, coef, unit, slice(first, first + size))
+            _Batch(grid, unit, slice(first, first + size))
             for first in range(0, self._n_targets, size)
         ]
 
@@ -64,7 +65,8 @@ class LeaveOneOutPass(Pass[LeftOutErrors]):
         y, set_aside = target_columns(block, self._n_targets), []
         sums, least_room = self._batches[0].sums(block, y)
         if least_room < _LEAST_ROOM:
-            leverage = Leverage(self._layout, self._axes, self._centre).of(block)
+            grid = self._grid
+            leverage = Leverage(grid.layout, grid.axes, grid.centre).of(block)
             near_one = 1 - block.existing(leverage) * block.existing_weights() < 2 * _LEAST_ROOM
             rows = block.existing_rows()
             set_aside.append(self._set_aside(block.select(rows[near_one]), y))
@@ -76,7 +78,7 @@ class LeaveOneOutPass(Pass[LeftOutErrors]):
         return LeftOutErrors(sums, set_aside)
 
     def _set_aside(self, block: Block, y: np.ndarray) -> LeverageRows:
-        layout, rows = self._layout, block.existing_rows()
+        layout, rows = self._grid.layout, block.existing_rows()
         terms = Wide.zeros(len(rows), layout.n_terms)
         if block.features:
             terms[:, layout.numeric] = np.column_stack([x[rows] for x in block.features])
@@ -105,31 +107,22 @@ class LeaveOneOutPass(Pass[LeftOutErrors]):
 class _Batch:
     """Some targets, which ride in the panel as further terms."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        centre: np.ndarray,
-        axes: np.ndarray,
-        gains: np.ndarray,
-        coef: np.ndarray,
-        unit: float,
-        targets: slice,
-    ) -> None:
-        coef, self._targets = coef[:, targets], targets
+    def __init__(self, grid: PenaltyGrid, unit: float, targets: slice) -> None:
+        layout, gains, coef, self._targets = grid.layout, grid.gains, grid.coef[:, targets], targets
         n_fits, k, width = coef.shape
         wider = replace(
             layout,
             n_terms=layout.n_terms + k,
             numeric=np.append(layout.numeric, layout.n_terms + np.arange(k)),
         )
-        centre = np.append(centre, coef[0, :, 0])  # the first fit's constant
+        centre = np.append(grid.centre, coef[0, :, 0])  # the first fit's constant
         errors = np.concatenate([-coef, np.broadcast_to(np.eye(k), (n_fits, k, k))], axis=2)
         errors[:, :, 0] += coef[0, :, 0]
         errors *= unit
         self._terms, self._gains, self._shape = PanelTerms(wider, centre), gains, (n_fits, k)
         self._axes, self._errors = (
             np.ascontiguousarray(root_for_panel(wider, rows, centre))
-            for rows in (np.pad(axes, ((0, 0), (0, k))), errors.reshape(-1, width + k))
+            for rows in (np.pad(grid.axes, ((0, 0), (0, k))), errors.reshape(-1, width + k))
         )
         self.n_products = self._axes.size + gains.size + self._errors.size
 
