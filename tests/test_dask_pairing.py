@@ -126,6 +126,7 @@ def test_reorderings_that_repeat_themselves_are_accepted(scheduler, stored):
         stored.assign(a=stored.a + 0 * stored.key.nunique()),
         stored.assign(a=stored.a + 0 * stored.a.std()),
         stored.groupby("unique", sort=True).mean(),
+        stored.set_index("unique").rolling(1).sum(),
     ]
     if scheduler == "cluster":
         frames += [REORDERINGS[how](dd.from_pandas(table, 8)) for how in ("merge", "set_index")]

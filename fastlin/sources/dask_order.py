@@ -86,9 +86,9 @@ def has_fixed_order(data: Any) -> bool:
 
 
 def _sorts_groups(step: Any) -> bool:
-    from dask.dataframe.dask_expr._groupby import GroupByApplyConcatApply
+    from dask.dataframe.dask_expr._groupby import GroupByBase
 
-    return isinstance(step, GroupByApplyConcatApply) and bool(step.sort)
+    return isinstance(step, GroupByBase) and bool(getattr(step, "sort", False))
 
 
 def _ties(keys: Any) -> Any:
@@ -100,16 +100,19 @@ def _ties(keys: Any) -> Any:
 def _origins(expr: Any) -> Iterator[Any]:
     """The last steps that set the order of a frame's rows. Those after them keep it."""
     from dask.dataframe.dask_expr._concat import Concat
+    from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
     from dask.dataframe.dask_expr._expr import Blockwise, Partitions
     from dask.dataframe.dask_expr._repartition import Repartition
+    from dask.dataframe.dask_expr._rolling import RollingReduction
 
+    keeping = Blockwise, Concat, CumulativeAggregations, Partitions, Repartition, RollingReduction
     waiting, met = [expr], set()
     while waiting:
         step = waiting.pop()
         if step.ndim and step._name not in met:
             met.add(step._name)
             inputs = [own for own in step.dependencies() if hasattr(own, "_meta")]
-            if inputs and isinstance(step, Blockwise | Concat | Partitions | Repartition):
+            if inputs and isinstance(step, keeping):
                 waiting += inputs
             else:
                 yield step
