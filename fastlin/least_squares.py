@@ -85,6 +85,7 @@ def _fit(
     assert sweep is not None
     if sweep.encoding.design.categoricals:
         raise TypeError("a holds text, but lstsq takes numbers. LinearRegression takes categories.")
+    sweep.encoding.design.require_room(())
     tolerance = None if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
     for method in solver, "exact":
         moments = sweep.reduce(MomentsPass(method))

@@ -60,6 +60,9 @@ class Moments:
         weights = [self.level_sums.rounded[rows, 0] for rows in _ranges(self.levels)]
         return [tuple(compress(own, w > 0)) for own, w in zip(self.levels, weights, strict=True)]
 
+    def without_unused_levels(self) -> Moments:
+        return self.with_levels(tuple(self.used_levels()))
+
     def for_target(self, target: int) -> Moments:
         """Without the other targets. Categorical columns must have been expanded."""
         kept = np.append(np.arange(1 + self.n_features), 1 + self.n_features + target)

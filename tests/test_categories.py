@@ -68,9 +68,19 @@ def scores(model, X):
     return getattr(model, method)(X)
 
 
+def with_every_town(terms, X):
+    """The terms without an intercept, where the first category keeps its reference level too."""
+    (reference,) = (town for town in set(X.town) if f"town[{town}]" not in terms)
+    terms, first = terms.copy(), terms.columns.str.startswith("town[").argmax()
+    terms.insert(int(first), f"town[{reference}]", (X.town == reference).astype(float))
+    return terms
+
+
 def assert_textbook(name, model, X, terms, y, weights=None):
+    intercept = getattr(model, "fit_intercept", True)
+    terms = terms if intercept else with_every_town(terms, X)
     assert model.terms_ == list(terms.columns)
-    Z, intercept = terms.to_numpy(), getattr(model, "fit_intercept", True)
+    Z = terms.to_numpy()
     if name in ("lda", "qda"):
         priors, means, spreads = class_moments(Z, y, weights)
         pooled, shrunk = np.tensordot(priors, spreads, 1), 0.9 * spreads + 0.1 * np.eye(Z.shape[1])

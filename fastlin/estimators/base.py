@@ -30,6 +30,10 @@ from fastlin.sweep import Sweep
 Value = TypeVar("Value")
 
 
+class Unsolvable(np.linalg.LinAlgError, NotFittedError):
+    """The solver fails on the rows so far, so the model has no fitted attributes."""
+
+
 class Fitted(Generic[Value]):
     """A fitted attribute. Reading one completes any solve that partial_fit left waiting."""
 
@@ -55,9 +59,8 @@ class Fitted(Generic[Value]):
         coef = np.reshape(attributes["coef_"], solution.rule.coef.shape)
         offset = np.broadcast_to(attributes["intercept_"], len(coef))
         rule = LinearMap(solution.rule.layout, coef, offset, np.zeros(coef.shape[1]))
-        model._learned = replace(
-            model._require_fit(), solution=Solution(solution.design, rule, attributes)
-        )
+        edited = Solution(solution.design, rule, attributes)
+        model._learned = model._require_fit().but(solution=edited)
 
 
 class Model(BaseEstimator):
@@ -117,7 +120,12 @@ class Model(BaseEstimator):
     def _solution(self) -> Solution:
         learned = self._require_fit()
         if learned.solution is None:
-            learned.solution = self._solve(learned)
+            try:
+                learned.solution = self._solve(learned)
+            except np.linalg.LinAlgError as error:
+                raise Unsolvable(*error.args) from None
+            except ValueError as error:  # also an AttributeError, for hasattr, dir and notebooks
+                raise NotFittedError(*error.args) from None
         return learned.solution
 
     def _solve(self, learned: Learned) -> Solution:
@@ -129,9 +137,12 @@ class Model(BaseEstimator):
         return {}
 
     def _first_sweep(
-        self, source: Source, repeated: bool = False, partial: bool = False
+        self, source: Source, repeated: bool = False, partial: bool = False, wide: bool = False
     ) -> Sweep | None:
-        """A sweep that takes its columns from the source, or None if that has no rows."""
+        """A sweep that takes its columns from the source, or None if that has no rows.
+
+        With `wide`, it is for the caller to check that the cross-products fit in memory.
+        """
         if repeated and not source.repeatable:
             raise ValueError(
                 f"{type(self).__name__} with these settings reads the rows more than once, but an "
@@ -145,22 +156,40 @@ class Model(BaseEstimator):
         sweep = sweep_type(source).discovering(
             source, request, name, self.basis, threads, self.verbose
         )
-        return with_learned_bases(sweep) if sweep and learns else sweep
+        if sweep is None:
+            return None
+        design = sweep.encoding.design
+        if not wide:
+            design.require_room(())
+        if design.categoricals and not getattr(self, "fit_intercept", True):
+            sweep.encoding = replace(sweep.encoding, design=replace(design, full_first=True))
+        return with_learned_bases(sweep) if learns else sweep
 
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
         return sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
 
-    def _continuing_sweep(self, source: Source, design: Design) -> Sweep:
-        """A sweep over rows that are to join those of an earlier fit."""
+    def _continuing_sweep(self, source: Source, design: Design) -> Sweep | None:
+        """A sweep over rows that are to join those of an earlier fit; perhaps None for no rows."""
         require_same_basis(design, self.basis)
-        return self._sweep(source, design, self._target)
+        design.require_room(())  # a wide fit has not needed it so far
+        sweep = self._sweep(source, design, self._target)
+        if not design.withholds_names:
+            return sweep
+        # A saved model does not name levels that it has not met, so ask the new rows their order.
+        opened = type(sweep).discovering(
+            source, sweep.request, sweep.encoding.model, None, sweep.n_threads, self.verbose
+        )
+        if opened:
+            design = design.with_orders_of(opened.encoding.design)
+            opened.encoding = replace(sweep.encoding, design=design)
+        return opened
 
     def _count_dropped(self, n_dropped: int) -> None:
         """Take note of a call that left no row to learn from."""
         if self._learned:
-            self._learned = replace(self._learned, n_dropped=self.n_dropped_ + n_dropped)
+            self._learned = self._learned.but(n_dropped=self.n_dropped_ + n_dropped)
         else:
             self._dropped_early += n_dropped
 

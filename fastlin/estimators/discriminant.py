@@ -19,6 +19,7 @@ from fastlin.estimators.classifier import (
     require_two_classes,
     sorted_classes,
 )
+from fastlin.estimators.exclusive import lock_of
 from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.one_pass import OnePassModel
 from fastlin.estimators.parameters import require_choice, require_number
@@ -68,13 +69,12 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
     ) -> Self:
         """Add rows. The result is that of one fit to all so far. `classes` is never needed."""
         self._require_one_pass()
-        learned = self._add_rows(X, y, sample_weight)
-        if learned:
-            declared = () if classes is None else tuple(np.asarray(classes).tolist())
-            state = replace(
-                learned.state, classes=sorted_classes(union(learned.state.classes, declared))
-            )
-            self._learned = replace(learned, state=state, solution=None)
+        with lock_of(self):
+            if learned := self._add_rows(X, y, sample_weight):
+                declared = () if classes is None else tuple(np.asarray(classes).tolist())
+                known = sorted_classes(union(learned.state.classes, declared))
+                state = replace(learned.state, classes=known)
+                self._learned = replace(learned, state=state, solution=None)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -321,9 +321,16 @@ class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
     @property
     def scalings_(self) -> list[np.ndarray]:
         """Each class's variances along its principal axes, largest first."""
-        return list(np.linalg.eigvalsh(self.covariance_)[:, ::-1])
+        return list(np.linalg.eigvalsh(self._finite_covariances())[:, ::-1])
 
     @property
     def rotations_(self) -> list[np.ndarray]:
         """Each class's principal axes, as columns."""
-        return list(np.linalg.eigh(self.covariance_)[1][:, :, ::-1])
+        return list(np.linalg.eigh(self._finite_covariances())[1][:, :, ::-1])
+
+    def _finite_covariances(self) -> np.ndarray:
+        if not np.isfinite(self.covariance_).all():
+            raise AttributeError(
+                "covariance_ overflows float64, so it has no axes. Scale the columns down."
+            )
+        return self.covariance_

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from fastlin.features.design import Design
+from fastlin.models.factored import FactoredMoments, FewRows
+from fastlin.moments import Moments
+from fastlin.passes.classes import Grouped
 from fastlin.passes.linear import Scores
 
 
@@ -22,15 +24,18 @@ class Solution:
 
 
 class _State:
-    """A model's sums. Given as a functools.partial, they are taken only when first needed."""
+    """A model's sums. A wide fit keeps a smaller form, and takes them only when first needed."""
 
     def __get__(self, learned: Learned | None, owner: type | None = None) -> Any:
         if learned is None:
             return None  # the field's default
-        fields = vars(learned)
-        if isinstance(state := fields["state"], functools.partial):
-            state = fields["state"] = state()
-        return state
+        held = vars(learned)
+        if (factored := learned.factored()) is None:
+            return held["state"]
+        if "_moments" not in held:
+            learned.design.require_room(factored.margins.levels)
+            held["_moments"] = factored.moments()
+        return held["_moments"]
 
     def __set__(self, learned: Learned, value: Any) -> None:
         vars(learned)["state"] = value
@@ -47,3 +52,37 @@ class Learned:
     target: np.ndarray  # none of y's rows, to show its shape and dtype
     state: _State = _State()
     solution: Solution | None = None  # None until a result is asked for
+
+    @property
+    def is_wide(self) -> bool:
+        return isinstance(vars(self)["state"], FewRows | FactoredMoments)
+
+    @property
+    def n_targets(self) -> int:
+        return (*self.target.shape, 1)[1]
+
+    def factored(self) -> FactoredMoments | None:
+        """The state of a wide fit."""
+        state = vars(self)["state"]
+        return state.factored if isinstance(state, FewRows) else state if self.is_wide else None
+
+    def but(self, **changes: Any) -> Learned:
+        """`dataclasses.replace`, which would take the sums of a wide fit."""
+        return Learned(**{own.name: vars(self)[own.name] for own in fields(self)} | changes)
+
+    def for_export(self) -> Learned:
+        """What may leave the process: no rows, and no name of a level that no used row has."""
+        state = self.factored() or self.state
+        if isinstance(state, Moments | Grouped):
+            state = state.without_unused_levels()
+        if not self.design.categoricals:
+            return self.but(state=state)
+        summed = state.margins if isinstance(state, FactoredMoments) else state
+        used = self.design.levels or summed.levels
+        solution = self.solution
+        if solution:
+            solution = replace(solution, design=solution.design.naming_only(used))
+        return self.but(design=self.design.naming_only(used), state=state, solution=solution)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.for_export())

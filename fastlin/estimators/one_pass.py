@@ -54,8 +54,11 @@ class OnePassModel(Model):
     def _combined(self, a: Learned, b: Learned) -> Learned:
         state = self._pass().merge(a.state, b.state)
         a.design.require_room(state.levels)
+        design, fit_intercept = a.design.joined(b.design), b.settings.get("fit_intercept")
+        if fit_intercept != a.settings.get("fit_intercept"):
+            design = replace(design, full_first=not fit_intercept)
         return Learned(
-            a.design.joined(b.design),
+            design,
             b.settings,
             a.n_obs + b.n_obs,
             a.n_dropped + b.n_dropped,
@@ -78,7 +81,7 @@ class OnePassModel(Model):
         merged, a, b = copy.copy(self), self._learned, other._learned
         if a and b:
             a.design.require_same(b.design)
-            merged._learned = self._combined(a, replace(b, settings=settings))
+            merged._learned = self._combined(a, b.but(settings=settings))
         else:
             merged._learned = a or b
             merged._count_dropped((self if b else other)._dropped_early)

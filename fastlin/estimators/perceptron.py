@@ -23,6 +23,7 @@ from fastlin.estimators.classifier import (
     sorted_classes,
 )
 from fastlin.estimators.epochs import epochs, replayable
+from fastlin.estimators.exclusive import lock_of
 from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.parameters import flag, require_number
 from fastlin.estimators.reading import as_source
@@ -145,6 +146,11 @@ class Perceptron(Classifier):
         self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None
     ) -> Self:
         """One epoch over these rows, in their order. They may bring new classes and levels."""
+        with lock_of(self):
+            self._add_rows(X, y, sample_weight, classes)
+        return self
+
+    def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
         settings = {**self._settings(), "max_iter": 1, "tol": None, "shuffle": False}
         if self._is_balanced():
             raise ValueError(
@@ -160,7 +166,7 @@ class Perceptron(Classifier):
         census = sweep and sweep.reduce(CensusPass())
         if not (sweep and census and census.n_rows):
             self._count_dropped(sweep.n_dropped if sweep else 0)
-            return self
+            return
 
         possible = {label: weight > 0 for label, weight in census.class_weights.items()}
         if classes is not None:
@@ -189,7 +195,6 @@ class Perceptron(Classifier):
             state = _carried(before, state, design, shown=not before.state.n_averaged)
         state, _ = self._train(state, sweep.settled(design, known), census.n_rows, settings, True)
         self._learned = Learned(design, settings, n_obs, n_dropped, target, state)
-        return self
 
     def _is_balanced(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced"
@@ -269,7 +274,11 @@ def _carried(
             weights = np.column_stack([rule.coef, intercept])
         state = replace(state, weights=weights)
     old_classes, classes = tuple(state.classes.tolist()), tuple(blank.classes.tolist())
-    if old_classes == classes and before.design.levels == design.levels:
+    same_terms = (before.design.levels, before.design.full_first) == (
+        design.levels,
+        design.full_first,
+    )
+    if old_classes == classes and same_terms:
         return replace(state, classes=blank.classes, possible=blank.possible)
 
     # A new reference level had no effect while it was unseen, just like the one that it replaces.
@@ -279,7 +288,10 @@ def _carried(
     old_start = start = 0
     for old_levels, levels in zip(before.design.levels or (), design.levels or (), strict=True):
         for k, place in enumerate(look_up(old_levels, levels)):
-            if k > 0 and place > 0:
+            if (
+                place >= 0
+                and old.level_values[old_start + k] == 1 == new.level_values[start + place]
+            ):
                 terms[old.level_terms[old_start + k]] = new.level_terms[start + place]
         old_start, start = old_start + len(old_levels), start + len(levels)
     return blank.continuing(state, look_up(old_classes, classes), terms)

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from fastlin import precision
-from fastlin.block import Block, RowRule
+from fastlin.block import RowRule
 from fastlin.estimators.base import Fitted, warn_of_collinearity
+from fastlin.estimators.exclusive import lock_of
 from fastlin.estimators.inference import Inference, require_level
 from fastlin.estimators.learned import Learned, Solution
 from fastlin.estimators.one_pass import OnePassModel
 from fastlin.estimators.parameters import flag, require_choice, require_number
 from fastlin.estimators.reading import as_source, reduce_or_refuse
+from fastlin.estimators.wide_fit import few_rows, fit_wide, with_settled_levels
 from fastlin.features.design import Design
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.models.tables import GaussianNoise, Wishes, linear_summary
-from fastlin.models.wide_data import fit_among_rows
 from fastlin.moments import Moments
 from fastlin.passes.linear import LinearMap, WideLinearMap
 from fastlin.passes.losses import ResidualsPass, r_squared
@@ -30,8 +29,6 @@ from fastlin.passes.quadratic import Interval
 from fastlin.passes.robust import Residuals
 from fastlin.summary import Summary, critical_value
 from fastlin.sweep import Sweep
-
-_WIDE = 128  # columns
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Inference):
@@ -68,6 +65,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
     def _most_likely_sigma(self) -> np.ndarray:
         """The maximum-likelihood standard deviation of each target's noise."""
         learned = self._require_fit()
+        if learned.is_wide:
+            return np.sqrt(np.ravel(self.rss_) / learned.n_obs)
         fit_intercept = learned.settings["fit_intercept"]
         noises = [GaussianNoise(fit, fit_intercept) for fit in self._fits(learned)[1]]
         return np.concatenate([noise.sigma(noise.n) for noise in noises])
@@ -183,10 +182,12 @@ class LeastSquares(Regressor, OnePassModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
         settings, source = self._settings(), as_source(X, y, sample_weight)
-        sweep = self._first_sweep(source)
+        sweep = self._first_sweep(source, wide=True)
         if sweep and (wide := self._fit_if_wide(sweep, settings)):
             self._learned = wide
             return self
+        if sweep:
+            sweep.encoding.design.require_room(())
         for task in MomentsPass(self.solver, not source.replayable), MomentsPass("exact"):
             learned = self._fit_once(sweep, settings, task)
             design, fits = self._fits(learned)
@@ -197,50 +198,29 @@ class LeastSquares(Regressor, OnePassModel):
         return self
 
     def _fit_if_wide(self, sweep: Sweep, settings: dict[str, Any]) -> Learned | None:
-        """With far fewer rows than columns, the rows take less room and time than their moments."""
-        design, n_columns = sweep.encoding.design, sweep.encoding.design.n_columns
-        alpha, fit_intercept = settings["alpha"], settings["fit_intercept"]
-        if not (
-            n_columns >= _WIDE
-            and sweep.in_memory
-            and design.is_plain
-            and self.solver == "auto"
-            and np.size(alpha) == 1
-            and 1 < (sweep.source.count_rows() or 0) <= n_columns // 2
-        ):
+        alphas, fit_intercept = np.ravel(settings["alpha"]), settings["fit_intercept"]
+        if not (rows := few_rows(sweep, self.solver)):
             return None
-        blocks: list[Block] = []
-        sweep.fold(blocks.append)
-        if len(blocks) != 1:
+        n_obs, found = rows.block.n_rows, sweep.encoding.design
+        _require_penalty_count(alphas, rows.block.targets[0].shape[1])
+        design, rows = with_settled_levels(found, rows)
+        if not (fit := fit_wide(sweep, rows, design.layout, alphas, fit_intercept)):
             return None
-        (block,) = blocks
-        x, y = (
-            block.existing(np.column_stack(arrays)).astype(float, copy=False)
-            for arrays in (block.features, block.targets)
-        )
-        weights = None if block.weights is None else block.existing(block.weights).astype(float)
-        fit = fit_among_rows(
-            sweep, x, y, precision.coarsest(block), weights, np.ravel(alpha), fit_intercept
-        )
-        if fit is None:
-            return None
-        # Only summary, merge, partial_fit and the like need the moments.
-        moments = functools.partial(
-            self._pass().summarise, Block(len(x), [x], [y], weights, log_weight=block.log_weight)
-        )
-        learned = Learned(design, settings, len(x), sweep.n_dropped, sweep.target, moments)
-        warn_of_collinearity(design, np.arange(0 if alpha else n_columns))
+        learned = Learned(found, settings, n_obs, sweep.n_dropped, sweep.target, rows)
+        n_terms = design.layout.n_terms
+        warn_of_collinearity(design, np.arange(0 if alphas.all() else n_terms))
         rule = LinearMap(design.layout, fit.coef, fit.at_centre, fit.centre)
-        rank = n_columns if alpha else len(x) - fit_intercept
+        rank = n_terms if alphas[0] else fit.rank
         learned.solution = self._shown(learned, design, rule, fit.intercept, fit.rss, rank)
         return learned
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of one fit to all the rows so far."""
-        learned = self._add_rows(X, y, sample_weight)
-        if learned:
-            _penalties(learned)  # a wrong number of them is refused now, not at the solve
-        self._learned = learned
+        with lock_of(self):
+            learned = self._add_rows(X, y, sample_weight)
+            if learned:
+                _penalties(learned)  # a wrong number of them is refused now, not at the solve
+            self._learned = learned
         return self
 
 
@@ -281,7 +261,12 @@ class LinearRegression(LeastSquares):
     @property
     def singular_(self) -> np.ndarray:
         """The singular values of the weighted terms, centred if there is an intercept."""
-        return self._fits(self._require_fit())[1][0].singular_values()
+        learned, solution = self._require_fit(), self._solution()
+        if not (factored := learned.factored()):
+            return self._fits(learned)[1][0].singular_values()
+        values = factored.singular_values(solution.design.layout, learned.settings["fit_intercept"])
+        values[self.rank_ :] = 0.0
+        return values
 
 
 class Ridge(LeastSquares):
@@ -325,13 +310,17 @@ class Ridge(LeastSquares):
 
 
 def _penalties(learned: Learned) -> np.ndarray:
-    alphas, n_targets = np.ravel(learned.settings["alpha"]), learned.state.n_targets
+    alphas = np.ravel(learned.settings["alpha"])
+    _require_penalty_count(alphas, learned.n_targets)
+    return alphas
+
+
+def _require_penalty_count(alphas: np.ndarray, n_targets: int) -> None:
     if len(alphas) not in (1, n_targets):
         raise ValueError(
             f"alpha has {len(alphas)} entries for {n_targets} target(s). "
             "Give one number, or one for each target."
         )
-    return alphas
 
 
 def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:

@@ -36,7 +36,7 @@ class Categorical:
     def arrange(self, levels: Iterable[Hashable], declared: LevelSet, column: str) -> LevelSet:
         """The levels in their final order, with the reference first."""
         position = {level: k for k, level in enumerate(declared)}
-        ordered = sorted(in_order(levels), key=lambda level: position.get(level, len(position)))
+        ordered = sorted(in_order(levels), key=lambda level: position.get(level, len(declared)))
         if self.coding == "sign" and len(ordered) > 2:
             raise ValueError(
                 f"{column} has {len(ordered)} levels, but coding='sign' is for two. "
@@ -96,6 +96,17 @@ def look_up(levels: LevelSet, known: LevelSet) -> np.ndarray:
 def all_levels(a: LevelSet, b: LevelSet) -> LevelSet:
     """Those of a, then those of b that are none of them."""
     return a if a == b else a + tuple(compress(b, look_up(b, a) == UNSEEN))
+
+
+def joined_order(a: LevelSet, b: LevelSet) -> LevelSet:
+    """The fuller of two declared orders. None stands for a level whose name was withheld."""
+    if len(a) == len(b):
+        filled = tuple(other if own is None else own for own, other in zip(a, b, strict=True))
+        named = [level for level in filled if level is not None]
+        agree = all(other is None or other == own for own, other in zip(filled, b, strict=True))
+        if agree and len(set(named)) == len(named):
+            return filled
+    return max(a, b, key=len)
 
 
 def recode(codes: np.ndarray, table: np.ndarray) -> np.ndarray:

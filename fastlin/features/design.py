@@ -13,7 +13,7 @@ import numpy as np
 from fastlin.block import LevelSet
 from fastlin.chunk import Chunk, Coded, Part, Request, Times, width_of
 from fastlin.features.basis import Basis
-from fastlin.features.categories import MAX_LEVELS, Categorical, listing
+from fastlin.features.categories import MAX_LEVELS, Categorical, joined_order, listing
 from fastlin.features.schema import column_order, require_same_kinds, require_same_times
 from fastlin.layout import Layout
 from fastlin.runtime import memory_bytes
@@ -26,7 +26,7 @@ _BYTES_PER_PRODUCT = 128  # a solve holds about eight double-double matrices at 
 class Input:
     columns: Sequence[int]
     basis: Basis | Categorical | None = None  # None: the columns are terms as they stand
-    declared: LevelSet = ()  # the order of an ordered categorical's levels
+    declared: LevelSet = ()  # an ordered categorical's levels; None for one whose name is withheld
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Design:
     targets: tuple[str, ...] | None = None  # their names, if there are several
     times: Times | None = None  # None if the columns had no types of their own
     numbered: bool = False  # the columns have no names, but the labels 0, 1, 2 and so on
+    # The first column of indicators keeps its reference level too, in place of an intercept.
+    full_first: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -74,9 +76,50 @@ class Design:
         if other is self:
             return self
         pairs = zip(self.inputs, other.inputs, strict=True)
-        inputs = tuple(max(pair, key=lambda own: len(own.declared)) for pair in pairs)
-        times = other.times if self.times is None else self.times
-        return replace(self, names=self.names or other.names, inputs=inputs, times=times)
+        inputs = tuple(replace(a, declared=joined_order(a.declared, b.declared)) for a, b in pairs)
+        return replace(
+            self,
+            names=self.names or other.names,
+            inputs=inputs,
+            times=other.times if self.times is None else self.times,
+            full_first=self.full_first and other.full_first,
+        )
+
+    def naming_only(self, used: Sequence[LevelSet]) -> Design:
+        """This design with no other levels named in its declared orders."""
+        inputs, sets = list(self.inputs), map(set, used)
+        for k, own in enumerate(inputs):
+            if isinstance(own.basis, Categorical):
+                known = next(sets, set())
+                declared = tuple(level if level in known else None for level in own.declared)
+                inputs[k] = replace(own, declared=declared)
+        return replace(self, inputs=tuple(inputs))
+
+    @property
+    def withholds_names(self) -> bool:
+        return any(None in own.declared for own in self.categoricals)
+
+    def with_orders_of(self, found: Design) -> Design:
+        """This design with the gaps in its declared orders filled from other rows' columns."""
+        by_name = bool(self.names and found.names)
+
+        def key(design: Design, given: Input) -> str | int:
+            return design.name(given.columns[0]) if by_name else given.columns[0]
+
+        orders = {key(found, own): own.declared for own in found.categoricals}
+        inputs = (
+            replace(own, declared=joined_order(own.declared, orders.get(key(self, own), ())))
+            if own.declared
+            else own
+            for own in self.inputs
+        )
+        return replace(self, inputs=tuple(inputs))
+
+    @cached_property
+    def fully_coded(self) -> Input | None:
+        """The categorical input that has a term for every level, if any."""
+        indicated = (i for i in self.categoricals if getattr(i.basis, "coding", "") == "indicator")
+        return next(indicated, None) if self.full_first else None
 
     def with_bases(self, bases: Mapping[int, Basis]) -> Design:
         """This design with other bases for the inputs at these positions."""
@@ -113,8 +156,8 @@ class Design:
         terms, levels = [], iter(self.levels or ())
         for given in self.inputs:
             if isinstance(given.basis, Categorical):
-                name = self.name(given.columns[0])
-                terms += [f"{name}[{_spell(level)}]" for level in next(levels)[1:]]
+                name, first = self.name(given.columns[0]), int(given is not self.fully_coded)
+                terms += [f"{name}[{_spell(level)}]" for level in next(levels)[first:]]
             else:
                 terms += self._numeric_names(given)
         return terms if self.is_plain else _numbered_repeats(terms)
@@ -129,7 +172,11 @@ class Design:
         numeric, level_terms, level_values = list[int](), list[int](), list[float]()
         n_terms, levels = 0, iter(self.levels or ())
         for given in self.inputs:
-            if isinstance(given.basis, Categorical):
+            if given is self.fully_coded:
+                width = len(next(levels))
+                level_terms += range(n_terms, n_terms + width)
+                level_values += [1.0] * width
+            elif isinstance(given.basis, Categorical):
                 width = len(next(levels)) - 1
                 level_terms += [n_terms, *range(n_terms, n_terms + width)]
                 reference = -1.0 if given.basis.coding == "sign" and width else 0.0
@@ -142,8 +189,14 @@ class Design:
             n_terms, np.array(numeric, np.int64), np.array(level_terms), np.array(level_values)
         )
 
-    def require_room(self, levels: Sequence[LevelSet] = ()) -> None:
-        """Refuse, before anything is allocated, more terms than their cross-products allow."""
+    def require_room(self, levels: Sequence[LevelSet] | None = None) -> None:
+        """Refuse, before anything is allocated, more terms than their cross-products allow.
+
+        Before the levels are looked for, a table of plain columns may still turn out to be wide.
+        """
+        if levels is None and not self.n_expanded:
+            return
+        levels = levels or ()
         levels = levels[: len(self.categoricals)]
         for given, own in zip(self.categoricals, levels, strict=False):
             if len(own) > MAX_LEVELS:
@@ -153,8 +206,7 @@ class Design:
                     "the features; otherwise group its rare levels."
                 )
         n_terms = self.n_numeric + sum(map(len, levels))
-        most = min(MAX_TERMS, int((memory_bytes() / _BYTES_PER_PRODUCT) ** 0.5))
-        if n_terms <= most:
+        if n_terms <= (most := most_terms()):
             return
         sizes = [(len(own), given) for own, given in zip(levels, self.categoricals, strict=False)]
         sizes += [(self._width(i), i) for i in self.inputs if isinstance(i.basis, Basis)]
@@ -228,6 +280,11 @@ class Design:
                 "Categorical()."
             )
         return np.append(part.levels.astype(float), np.nan)[part.codes]
+
+
+def most_terms() -> int:
+    """The most terms whose cross-products can be solved."""
+    return min(MAX_TERMS, int((memory_bytes() / _BYTES_PER_PRODUCT) ** 0.5))
 
 
 def _columns_of(part: Part, start: int, stop: int) -> Part:

@@ -40,6 +40,7 @@ class Encoding:
     classes: LevelSet | None = None  # None while they are being found
     unseen: str = "raise"
     skip_other_classes: bool = False  # rather than refuse them
+    needs_room: bool = True  # for the terms' cross-products, while levels are being found
 
 
 class Encoder:
@@ -170,7 +171,8 @@ class Encoder:
                 levels = known[k]
             block.codes += (codes,)
             block.levels += (levels,)
-        design.require_room(block.levels)
+        if known is None and self.encoding.needs_room:
+            design.require_room(block.levels)
         return absent
 
     def _check_labels(self, block: Block, absent: np.ndarray | None, rows: slice) -> None:

@@ -36,6 +36,10 @@ class Grouped:
         columns = zip(*(moments.used_levels() for moments in self.groups.values()), strict=True)
         return tuple(functools.reduce(all_levels, sets) for sets in columns)
 
+    def without_unused_levels(self) -> Grouped:
+        groups = {key: moments.without_unused_levels() for key, moments in self.groups.items()}
+        return Grouped(self.classes, groups)
+
 
 class GroupedPass(Pass[Grouped]):
     def without_rows(self, block: Block) -> Grouped:

@@ -172,7 +172,7 @@ class _Task:
         if not self._passes(judged, slopes):
             return None
         if last_chance and slopes is None and self._explains_nothing(judged):
-            if self.block.codes:
+            if self.block.codes or self.width > 2 * m:  # redoing takes all pairs of targets
                 return None
             self._redo_targets_exactly()
         moments = self._finish(CHECKED)

@@ -53,7 +53,7 @@ def save(model: Model, path: str | os.PathLike[str], columns: dict[str, Any] | N
         "parameters": parameters,
         "terms": learned.solution and learned.solution.design.terms,
         "columns": columns,
-        "fit": codec.encode(learned, "the fit"),
+        "fit": codec.encode(learned.for_export(), "the fit"),
     }
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         # A bare ZipInfo has a fixed date, so the same model makes the same file.

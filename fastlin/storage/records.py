@@ -26,6 +26,7 @@ from fastlin.features.basis import Function, Gaussian, Polynomial, Spline
 from fastlin.features.categories import Categorical
 from fastlin.features.design import Design, Input
 from fastlin.layout import Layout
+from fastlin.models.factored import FactoredMoments
 from fastlin.models.logistic import LogisticFit
 from fastlin.models.perceptron import PerceptronState
 from fastlin.moments import Moments
@@ -86,15 +87,32 @@ def _moments(**fields: Any) -> Moments:
     return moments
 
 
+def _factored(**fields: Any) -> FactoredMoments:
+    factored = FactoredMoments(**fields)
+    margins = factored.margins
+    width = margins.n_targets + sum(map(len, margins.levels))
+    _require_shape(factored.root.parts, 2, margins.n_rows, width)
+    if not 0 < factored.n_features < margins.n_targets:
+        raise ValueError(f"{factored.n_features} of {margins.n_targets} columns are features")
+    if factored.precision.shape != (1,):
+        _require_shape(factored.precision, factored.n_features)
+    return factored
+
+
 RECORD_FORMS = [
-    Form("fit", Learned, "design settings n_obs n_dropped target state solution"),
+    Form(
+        "fit",
+        Learned,
+        "design settings n_obs n_dropped target solution",
+        state=lambda learned: learned.factored() or learned.state,
+    ),
     Form("solution", Solution, "design rule attributes", _solution),
     Form("wide_rule", WideLinearMap, "coef offset centre low", _awaiting_layout(_wide_rule)),
     Form("linear_rule", LinearMap, "coef offset centre", _awaiting_layout(_linear_rule)),
     Form(
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
     ),
-    Form("design", Design, "n_columns names inputs levels targets times numbered"),
+    Form("design", Design, "n_columns names inputs levels targets times numbered full_first"),
     Form("input", Input, "columns basis declared"),
     Form("categorical", Categorical, "reference coding"),
     Form("polynomial", Polynomial, "degree"),
@@ -108,6 +126,7 @@ RECORD_FORMS = [
         "n_rows scale shift gram rounding log_weight levels level_sums pairs precision",
         _moments,
     ),
+    Form("factored_moments", FactoredMoments, "margins root n_features precision", _factored),
     Form("class_moments", Grouped, "classes groups"),
     Form(
         "logistic_state",
