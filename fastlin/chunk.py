@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from bisect import bisect_right
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +11,8 @@ import numpy as np
 
 Missing = Literal["raise", "drop"]
 # The features that are times, by position. They arrive as seconds, like any other number.
-Times = Mapping[int, Literal["date", "duration"]]
+TimeKind = Literal["date", "duration"]
+Times = Mapping[int, TimeKind]
 
 # A source that must convert or decode its data does so in chunks of about this size.
 CHUNK_BYTES = 16 << 20
@@ -27,12 +29,13 @@ class Coded:
     codes: np.ndarray
     levels: np.ndarray
     ordered: bool = False
+    is_text: bool = False  # nobody asked for categories: the column merely holds text
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Coded:
-        return Coded(self.codes[rows], self.levels, self.ordered)
+        return Coded(self.codes[rows], self.levels, self.ordered, self.is_text)
 
 
 # One column (1-D) or several (2-D). Arrays are native bool, integer or float, with any strides,
@@ -55,9 +58,21 @@ class Chunk:
     origin: str = ""  # the file or chunk, for messages
     first_row: int = 0  # what messages call this chunk's first row
     row_word: str = "row"  # "line" where first_row counts the lines of a text file
-    row_numbers: np.ndarray | None = None  # replaces first_row + i where blank lines may intervene
+    row_numbers: Sequence[int] | None = None  # replaces first_row + i, as blank lines may intervene
     times: Times | None = None  # None where columns have no types of their own, as in an array
     numbered: bool = False  # the features have no names, but the labels 0, 1, 2 and so on
+    files: Sequence[
+        tuple[int, str]
+    ] = ()  # if it joins small files: where each begins, and its name
+
+    def place(self, position: int) -> str:
+        """Where one of the rows is, as the user counts."""
+        if self.files:
+            start, origin = self.files[bisect_right(self.files, position, key=lambda f: f[0]) - 1]
+            return f"row {position - start} of {origin}"
+        numbers = self.row_numbers
+        number = self.first_row + position if numbers is None else numbers[position]
+        return f"{self.row_word} {number}" + (f" of {self.origin}" if self.origin else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +92,8 @@ class Request:
     repeated: bool = False
     # A fitted model's, so that text is read as it was for the fit. None leaves it to the source.
     times: Times | None = None
+    # Its levels for each categorical feature, by name or position, and under None its classes.
+    known: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
 
 
 def width_of(part: Part) -> int:

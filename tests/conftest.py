@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from oracles import split
 from sklearn.base import clone
+from tables import small_chunks  # noqa: F401 (a fixture)
 
 import fastlin
 

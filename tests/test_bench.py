@@ -157,7 +157,7 @@ def test_plot_has_a_panel_for_each_sweep(tmp_path):
         ("--data TABLE", "--target"),
         ("--data TABLE --target y --rows 5", "--rows"),
         ("--data TABLE --target y", "'town' holds text"),
-        ("--data TABLE --target y --features gap", "line 3, column 'gap' is missing"),
+        ("--data TABLE --target y --features gap", "column 'gap' is missing"),
         ("--data TABLE --target z", "'z'"),
     ],
 )

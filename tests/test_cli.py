@@ -1,5 +1,7 @@
 """`fastlin fit` prints the right coefficients, or one plain message."""
 
+import gzip
+import io
 import json
 import os
 import subprocess
@@ -230,8 +232,6 @@ def test_predict_keeps_every_row_and_its_identifiers(command):
         ("x,id", "1,a", ",,,"),
         ("x\tid", "1\ta", "\t"),
         ("x id", "1 a", '"" ""'),
-        ("x", "1", '""'),
-        ("", "1", '""'),
     ],
 )
 def test_a_row_of_empty_cells_gets_a_result_but_a_blank_line_does_not(
@@ -240,10 +240,42 @@ def test_a_row_of_empty_cells_gets_a_result_but_a_blank_line_does_not(
     command("fit few.csv --target y --save line.npz", few="x,y\n0,1\n2,5\n")
     new = end.join([header, empty, row, "", "  ", row, empty, ""])
     assert command("predict line.npz new.csv", new=new)[1] == 'prediction\n""\n3.0\n3.0\n""\n'
-    if header:
-        assert (
-            command("predict line.npz new.csv --keep x")[1] == "x,prediction\n,\n1,3.0\n1,3.0\n,\n"
-        )
+    assert command("predict line.npz new.csv --keep x")[1] == "x,prediction\n,\n1,3.0\n1,3.0\n,\n"
+
+
+@pytest.mark.parametrize("header", ["x\n", ""])
+@pytest.mark.parametrize("gap", ["", '""', "NA"])
+def test_in_a_file_of_one_column_a_blank_line_is_a_gap(command, header, gap):
+    command("fit few.csv --target y --save line.npz", few="x,y\n0,1\n2,5\n")
+    new = f"{header}{gap}\n1\n{gap}\n1.5\n{gap}\n"
+    assert command("predict line.npz new.csv", new=new)[1] == 'prediction\n""\n3.0\n""\n4.0\n""\n'
+
+
+def test_every_reading_option_has_a_flag(command):
+    rows = "".join(f"{d:02}/02/2024,{d * 86400} # day {d}\n" for d in range(1, 9))
+    flags = "--no-header --comment # --skip-footer 1 --date-format %d/%m/%Y --na-values=?,-9"
+    line = f"fit d.csv --target 1 --missing drop --json {flags}"
+    result = json.loads(command(line, d=f"# sales\n{rows}?,1\n09/02/2024,-9.0\nend\n")[1])
+    assert (result["n_obs"], result["n_dropped"]) == (8, 2)
+    assert result["coef"][1] == pytest.approx(1)
+
+
+def test_a_saved_model_keeps_the_marks_of_its_fit(command):
+    command("fit few.csv --target y --na-values=-9 --save line.npz", few="x,y\n0,1\n2,5\n")
+    assert command("predict line.npz new.csv", new="x\n-9\n1\n")[1] == 'prediction\n""\n3.0\n'
+
+
+@pytest.mark.parametrize("form", ["csv", "gzip", "parquet"])
+def test_standard_input_serves_several_sweeps(form):
+    X, y, content = labelled([0, 1])
+    data = gzip.compress(content.encode()) if form == "gzip" else content.encode()
+    if form == "parquet":
+        pl.read_csv(data).write_parquet(file := io.BytesIO())
+        data = file.getvalue()
+    line = "-m fastlin fit - --target y --model logistic --C inf --cov HC1 --json"
+    result = json.loads(subprocess.check_output([sys.executable, *line.split()], input=data))
+    expected = fastlin.LogisticRegression(C=np.inf).fit(X, y).summary(X, y, cov="HC1")
+    np.testing.assert_allclose(result["se"], expected.se, rtol=1e-6)
 
 
 def test_kept_identifiers_may_look_like_missing_marks(command):
@@ -389,3 +421,16 @@ def test_matplotlib_is_checked_before_the_fit(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, _, err = command("fit old.csv --target y --save n.npz --plot p.png")
     assert (code, "pip install matplotlib" in err, Path("n.npz").exists()) == (2, True, False)
+
+
+@pytest.mark.filterwarnings("default")
+def test_thousands_of_indicators_are_announced_before_any_sum(command, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastlin.passes.moments.MomentsPass.summarise", interrupt)
+    rows = "x,tail,y\n" + "".join(f"{i},N{i % 2500},{i % 7}\n" for i in range(9000))
+    err = command("fit big.csv --target y", big=rows)[2]
+    assert "2,500 of them for 'tail'" in err and "--features" in err
+    for flags in "--features x,tail", "--categorical tail", "--groups tail":
+        assert "indicators" not in command(f"fit big.csv --target y {flags}")[2]

@@ -167,7 +167,7 @@ def test_roles_are_found_by_name(convert):
         (pd.DataFrame({"x": [1j]}), "'x' has the type complex"),
         (pl.DataFrame({"x": [[1]]}), "'x' has the type List"),
         (pa.table({"x": [b"1"]}), "'x' has the type binary"),
-        (pl.LazyFrame({"x": [1]}), "Collect"),
+        (pl.LazyFrame({"x": [1]}), "fastlin.scan"),
     ],
 )
 def test_bad_frames_are_refused(frame, message):
@@ -190,15 +190,6 @@ def test_arrays_and_frames_convert_alike(cells):
 def test_no_frame_library_is_imported_unasked():
     code = "import sys, fastlin.sources.frames; print({'pandas', 'polars'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_shuffled_numbered_columns_are_not_read_by_position():
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)))
-    model = LinearRegression().fit(X, X[0])
-    with pytest.raises(ValueError, match="sort_index"):
-        model.predict(X[[1, 0]])
-    [chunk] = FrameSource(X[[1, 0]], features=(0, 1)).chunks(FEATURES)
-    np.testing.assert_array_equal(chunk.parts[0], X[0])
 
 
 @pytest.mark.parametrize("columns", [None, ["a", "b"]])

@@ -15,10 +15,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tables import read, write
 
 from fastlin.chunk import Coded, Request
-from fastlin.sources import forks, frames, kinds, text
-from fastlin.sources.paths import zstd
+from fastlin.sources.location import zstd
 from fastlin.sources.scan import scan
 
 CLEAN = "x,g,y\n1200.5,a,1\n2,b,-2.25\n3,a,3\n"
@@ -26,36 +26,7 @@ VALUES = {"x": [1200.5, 2, 3], "g": ["a", "b", "a"], "target": [1, -2.25, 3]}
 FILLER = "1,2\n" * 600  # longer than a sample or a block
 
 
-@pytest.fixture(autouse=True)
-def small_chunks(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(frames, "CHUNK_BYTES", 2400)
-    for module in text, kinds:
-        monkeypatch.setattr(module, "BLOCK_BYTES", 1000)
-        monkeypatch.setattr(module, "SAMPLE_BYTES", 500)
-
-
-def write(content, name="a.csv"):
-    with open(name, "wb") as file:
-        file.write(content if isinstance(content, bytes) else content.encode())
-    return name
-
-
-def read(source, **request):
-    """Every column as a list, with None where a value is missing."""
-    table = {}
-    for chunk in source.chunks(Request(**request)):
-        columns = [c for p in chunk.parts for c in (p.T if getattr(p, "ndim", 1) == 2 else [p])]
-        named = dict(zip(chunk.names or range(len(columns)), columns, strict=True))
-        for name, part in (named | {"target": chunk.target, "weights": chunk.weights}).items():
-            if isinstance(part, Coded):
-                values = [part.levels.tolist()[c] if c >= 0 else None for c in part.codes]
-            elif part is None:
-                continue
-            else:
-                values = [v if v == v else None for v in part.tolist()]
-            table.setdefault(name, []).extend(values)
-    return table
+pytestmark = pytest.mark.usefixtures("small_chunks")
 
 
 @pytest.mark.parametrize(
@@ -119,7 +90,6 @@ def test_a_column_that_starts_empty_is_text_throughout():
     [
         (f"x,y\n{FILLER}\nn.a.,2\n", r"'x' holds 'n\.a\.' at line 603 of a\.csv.*NA"),
         ("x,y\n?,1\n1,2\n2,3\n", r"'x' holds '\?' at line 2"),
-        ("x,y\n" + "?,1\n" * 300 + "".join(f"{i},1\n" for i in range(99)), "'x' begins with text"),
         ('x,y\n"1,234",1\n', "'1,234' at line 2.*decimal="),
         ("x;y\n1.200;1\n", r"'1\.200'.*decimal="),
         ("x;y\n" + "1,5;2\n" * 500 + "2.5;1\n", r"'2\.5' at line 502.*decimal="),
@@ -130,7 +100,7 @@ def test_a_column_that_starts_empty_is_text_throughout():
         (f"x,y\n1,2,3\n{FILLER}", "Line 2 of a.csv has 3 fields"),
         (f"x,y\n{FILLER}1", "Line 602 of a.csv has 1 field"),
         ('x,y\n1,2\n"3,4\n5,6\n', "Line 3"),
-        ("x,Y\n1,2\n", "no column 'y'.*Did you mean 'Y'"),
+        ("x,yy\n1,2\n", "no column 'y'.*Did you mean 'yy'"),
         ("x,x,y\n1,2,3\n", "2 columns .* 'x'"),
         ("x,y\n1,a\n", "'y' .* must be numbers"),
         ("", "holds no table"),
@@ -195,8 +165,7 @@ def test_dates_and_booleans_mean_what_they_do_in_a_frame():
 )
 def test_labels_have_one_type_in_all_files(first, last, expected):
     source = scan([write(f"x,y\n1,{first}\n"), write(f"y,x\n{last},1\n", "b.csv")], "y")
-    parts = pickle.loads(pickle.dumps(source.split(Request("labels"))))
-    labels = [label for part in parts for label in read(part, target="labels")["target"]]
+    labels = read(pickle.loads(pickle.dumps(source)), target="labels")["target"]
     assert [(type(v), v) for v in labels] == [(type(v), v) for v in expected]
 
 
@@ -261,17 +230,11 @@ def test_text_is_parsed_once_and_must_not_change(monkeypatch):
     source = scan(write(CLEAN), "y")
     assert read(source, repeated=True) == VALUES
     assert read(pickle.loads(pickle.dumps(source))) == VALUES
-    monkeypatch.delattr(pl, "read_csv")
+    monkeypatch.delattr("fastlin.sources.text.file.TextFile.tasks")
     assert read(source, features=("x", "g"), categorical=frozenset("g")) == VALUES
     write(CLEAN + "4,a,4\n")
     with pytest.raises(ValueError, match=r"a\.csv has changed"):
         read(source)
-
-
-def test_a_forked_child_is_refused_rather_than_left_hanging(monkeypatch):
-    monkeypatch.setattr(forks, "_polars_process", -1)
-    with pytest.raises(RuntimeError, match="spawn"):
-        read(scan(write(CLEAN), "y"))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -294,18 +257,16 @@ if os.fork() == 0:
     from fastlin.chunk import Request
     from fastlin.sources import forks
     from fastlin.sources.scan import scan
-    forks.PATIENCE_SECONDS = 0.2
+    from fastlin.sources.text import parser
+    forks.PATIENCE_SECONDS, parser._WORTH_POLARS = 0.2, 0
     for data in frame, "a.parquet", "a.arrow", "a.csv":
-        try:
-            print(sum(chunk.n_rows for chunk in scan(data, -1).chunks(Request())))
-        except RuntimeError as error:
-            print("spawn" in str(error))
+        print(sum(chunk.n_rows for chunk in scan(data, -1).chunks(Request())))
 else:
     print(os.wait()[1])
 """
     write(CLEAN)
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == ["6", "6", "6", "True", "0"]
+    assert printed.split() == ["6", "6", "6", "3", "0"]
 
 
 @pytest.mark.parametrize("size", [7, 1000])
@@ -335,17 +296,3 @@ def test_a_column_of_128_bits_leaves_a_file_readable(save):
     expected = {"x": x, "g": ["a"] * 700, "target": x}
     assert read(scan("run[1].data", "y", ["x", "g"])) == expected
     assert read(scan("run[1].data", "y")) == expected | {"id": x}
-
-
-def test_a_short_span_does_not_shrink_the_batches_of_its_row_group(monkeypatch):
-    pq.write_table(pa.table({"x": range(100), "y": range(100)}), "a.parquet")
-    sizes, batches = [], pq.ParquetFile.iter_batches
-
-    def recorded(file, size, *args):
-        sizes.append(size)
-        return batches(file, size, *args)
-
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", recorded)
-    source = scan("a.parquet", "y")
-    monkeypatch.setattr(source.files[0], "_spans", lambda least: [(0, 1)])
-    assert (read(source), sizes) == ({"x": [0], "target": [0]}, [100])

@@ -85,11 +85,10 @@ def _numbers(chunk: Chunk, drops: bool) -> np.ndarray:
     block = np.array(columns, float).T
     if (refused := np.isinf(block) if drops else ~np.isfinite(block)).any():
         row, index = np.argwhere(refused)[0]
-        line = chunk.first_row + row if chunk.row_numbers is None else chunk.row_numbers[row]
         fault = "infinite. Correct it"
         if np.isnan(block[row, index]):
             fault = "missing. Fill it in, or skip such rows with missing='drop'"
-        raise ValueError(f"In {chunk.origin}, {chunk.row_word} {line}, {column(index)} is {fault}.")
+        raise ValueError(f"At {chunk.place(row)}, {column(index)} is {fault}.")
     return block[~np.isnan(block).any(axis=1)]
 
 

@@ -7,11 +7,13 @@ import sys
 from typing import Any
 
 import fastlin
+from fastlin.chunk import Request
 from fastlin.cli import pictures
 from fastlin.cli.models import add_saved_model_options, load_model
 from fastlin.cli.reading import (
     add_reading_options,
     add_target_options,
+    inherit_marks,
     one_or_list,
     open_source,
 )
@@ -39,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
     target = target if isinstance(target, str) else one_or_list(target)
     inherited = None if args.unweighted or args.weights else saved.get("weights")
     weights = args.weights or inherited
+    inherit_marks(args)
     source = open_source(args, target=target, features=args.features, weights=weights)
     if inherited:
         _require_weights(source, inherited)
@@ -52,9 +55,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _require_weights(source: Any, name: str) -> None:
-    for header in (file.header for file in source.files):
-        if header.names and header.named and name not in header.names:
-            raise ValueError(
-                f"The model was fitted with the weights {name!r}, which {header.origin} lacks. "
-                "Give --weights another column, or use --unweighted."
-            )
+    header = source.header(Request())
+    if header.named and not header.has(name):
+        raise ValueError(
+            f"The model was fitted with the weights {name!r}, which {header.origin} lacks. "
+            "Give --weights another column, or use --unweighted."
+        )

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     model.fit(source)
     if args.save is not None:  # first, so that no later failure costs the fit
         verbose = model.verbose
-        save(model.set_params(verbose=False), args.save, columns)
+        save(model.set_params(verbose=False), args.save, columns | {"na_values": args.na_values})
         model.set_params(verbose=verbose)
     n_summaries = len(args.target) if args.model in _SUMMARISED else 0
     summaries = [model.summary(source, target=k, **options) for k in range(n_summaries)]
@@ -102,16 +102,16 @@ def _summary_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def _settle_features(source: Any, names: list[str], groups: str | None) -> dict[Any, Any] | None:
     """Take the clusters out of the default features, and return the basis for --categorical."""
-    header = next((file.header for file in source.files if file.header.names), None)
-    if header is None or (not names and groups is None):
+    if not names and groups is None:
         return None
-    request, basis = Request(extras=() if groups is None else (groups,)), {}
-    features = source.roles.select(header, request).features
-    source.roles = replace(source.roles, features=features)
-    for name in map(header.find, names):
-        if name not in features:
+    source.roles = replace(source.roles, set_aside=() if groups is None else (groups,))
+    header, basis = source.header(Request()), {}
+    features = source.roles.select(header, Request()).features
+    spelled = {header.key_of(name): name for name in features}
+    for given in map(header.find, names):
+        if (name := spelled.get(header.key_of(given))) is None:
             raise ValueError(
-                f"--categorical names {name!r}, which is not a feature. Add it to --features, or "
+                f"--categorical names {given!r}, which is not a feature. Add it to --features, or "
                 "leave it out."
             )
         # Columns without names go by their place among the features.

@@ -9,10 +9,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fastlin.cli.models import add_saved_model_options, load_model
-from fastlin.cli.reading import add_column_list, add_reading_options, open_source, require_new
+from fastlin.cli.reading import (
+    add_column_list,
+    add_reading_options,
+    inherit_marks,
+    open_source,
+    require_new,
+)
 
 if TYPE_CHECKING:
-    import polars as pl
+    import pyarrow as pa
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,11 +36,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     # Arrow reads this when it is imported. Its own allocator holds on to much freed memory.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    from fastlin.cli.results import predictions, with_kept  # --help need not wait for polars
+    from fastlin.cli.results import predictions, with_kept  # --help need not wait for Arrow
     from fastlin.cli.writing import write_table
 
     shows_progress = sys.stderr.isatty() and bool(args.output or not sys.stdout.isatty())
     model = load_model(args, shows_progress)
+    inherit_marks(args)
     kept = list(dict.fromkeys(args.keep or ()))
     # Like a target, a kept column is not taken for a feature where columns go by position.
     source = open_source(args, target=kept or None, features=args.features)
@@ -43,10 +50,10 @@ def run(args: argparse.Namespace) -> None:
     write_table(with_kept(tables, source, kept) if kept else tables, args.output)
 
 
-def _counting_gaps(results: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _counting_gaps(results: Iterator[pa.Table]) -> Iterator[pa.Table]:
     n_rows = n_empty = 0
     for result in results:
-        n_rows, n_empty = n_rows + len(result), n_empty + result.to_series().null_count()
+        n_rows, n_empty = n_rows + len(result), n_empty + result[0].null_count
         yield result
     if n_empty:
         print(f"fastlin: {n_empty:,} of {n_rows:,} rows have an empty result", file=sys.stderr)

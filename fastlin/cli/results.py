@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 
 from fastlin.chunk import Coded, Request
 from fastlin.kernels import links
 from fastlin.sources.base import Source
-from fastlin.sources.selection import as_coded
+from fastlin.sources.conversions import as_coded
 
 
-def predictions(model: Any, source: Source, proba: bool) -> Iterator[pl.DataFrame]:
+def predictions(model: Any, source: Source, proba: bool) -> Iterator[pa.Table]:
     """A table for each chunk, or one empty table. A row without a result holds nulls."""
     rule, classes = model._prediction()[0], getattr(model, "classes_", None)
     names = ["prediction"]
@@ -30,10 +30,10 @@ def predictions(model: Any, source: Source, proba: bool) -> Iterator[pl.DataFram
         targets = model._solution().design.targets or range(rule.n_outputs)
         names = [f"prediction_{target}" for target in targets]
 
-    def table(values: np.ndarray) -> pl.DataFrame:
+    def table(values: np.ndarray) -> pa.Table:
         if classes is not None and not proba:
-            return pl.DataFrame({names[0]: _decoded(Coded(values[:, 0], classes))})
-        return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
+            return pa.table({names[0]: _decoded(Coded(values[:, 0], classes))})
+        return pa.table([pa.array(column, mask=np.isnan(column)) for column in values.T], names)
 
     tables = map(table, model._sweep(source, model._solution().design, None).map(rule))
     yield next(tables, table(np.empty((0, rule.n_outputs), rule.dtype)))
@@ -41,33 +41,42 @@ def predictions(model: Any, source: Source, proba: bool) -> Iterator[pl.DataFram
 
 
 def with_kept(
-    results: Iterator[pl.DataFrame], source: Source, names: Sequence[str]
-) -> Iterator[pl.DataFrame]:
+    results: Iterator[pa.Table], source: Source, names: Sequence[str]
+) -> Iterator[pa.Table]:
     """These columns are read on their own: one that is also a feature would lose its spelling."""
     chunks = source.chunks(Request(None, (), extras=tuple(names)))
-    waiting = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    waiting = pa.schema(dict.fromkeys(names, pa.string())).empty_table()
     for result in results:
-        if clashes := set(names) & set(result.columns):
+        if clashes := set(names) & set(result.column_names):
             raise ValueError(
                 f"The output has its own column {min(clashes)!r}. Leave it out of --keep, or "
                 "rename it in the input."
             )
-        while len(waiting) < len(result):
-            extras = next(chunks).extras
-            more = pl.DataFrame({name: _decoded(as_coded(part)) for name, part in extras.items()})
-            waiting = pl.concat([waiting, more], how="vertical_relaxed") if len(waiting) else more
-        yield waiting.head(len(result)).hstack(result)
-        waiting = waiting.slice(len(result))
+        if not len(result):
+            yield _side_by_side(waiting[:0], result)
+        while len(result):  # a piece for each chunk of either, since files may differ in type
+            while not len(waiting):
+                extras = next(chunks).extras
+                waiting = pa.table(
+                    {name: _decoded(as_coded(part)) for name, part in extras.items()}
+                )
+            n_rows = min(len(waiting), len(result))
+            yield _side_by_side(waiting[:n_rows], result[:n_rows])
+            waiting, result = waiting[n_rows:], result[n_rows:]
 
 
-def _decoded(column: Coded) -> pl.Series:
+def _side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
+
+
+def _decoded(column: Coded) -> pa.Array:
     dtype = column.levels.dtype
-    if dtype.kind in "biuf" or dtype.name.endswith(("[ms]", "[us]", "[ns]")):  # polars's units
-        levels = pl.Series(column.levels)
-    else:
-        values = column.levels.tolist()
-        levels = pl.Series(values, strict=False)
-        if levels.dtype in (pl.Object, pl.Null, pl.Binary) or levels.has_nulls():
-            levels = pl.Series(list(map(str, values)), dtype=pl.String)
-    codes = pl.Series(column.codes)
-    return levels.gather(codes.set(codes < 0, None))
+    is_native = dtype.kind in "biuf" or dtype.name.endswith(("[ms]", "[us]", "[ns]"))
+    values = column.levels if is_native else column.levels.tolist()
+    try:
+        levels = pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        levels = pa.nulls(0)
+    if levels.type in (pa.null(), pa.binary()) or isinstance(levels.type, pa.BaseExtensionType):
+        levels = pa.array(map(str, values), pa.string())
+    return levels.take(pa.array(column.codes, mask=column.codes < 0))

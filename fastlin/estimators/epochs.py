@@ -27,12 +27,7 @@ class _Recording(Source):
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         source, self._unread = self._unread, None
-        if source is None:
-            yield from (load() for load in self._spool.tasks())
-            return
-        for chunk in source.chunks(request):
-            self._spool.append(chunk)
-            yield chunk
+        return self._spool.record(source.chunks(request)) if source else self._spool.replay()
 
 
 def replayable(source: Source) -> Source:

@@ -37,6 +37,12 @@ def column_order(schema: Schema, chunk: Chunk, model: str) -> Sequence[int]:
         wanted = numbering(schema.n_columns)
     elif chunk.numbered and wanted and not set(wanted).isdisjoint(numbering(n_columns)):
         offered = numbering(n_columns)
+    elif not wanted and offered and set(offered) == set(numbering(n_columns)):
+        raise ValueError(
+            f"The frame's columns are numbered out of order ({listing(offered)}), but {model} was "
+            "fitted to columns without labels. Put them in order with X.sort_index(axis=1), or "
+            "pass X.to_numpy() to go by position."
+        )
     if wanted and offered and wanted != offered:
         position = {name: j for j, name in enumerate(offered)}
         if lacking := [name for name in wanted if name not in position]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_plain
 from fastlin.sources.base import Source
-from fastlin.sources.conversions import object_column, seconds
+from fastlin.sources.conversions import in_native_type, object_column, seconds
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "geopandas")
 
@@ -26,7 +27,7 @@ def is_tabular(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return is_tabular(data) and hasattr(data, "columns")
+    return is_tabular(data) and hasattr(type(data), "columns")
 
 
 def as_array(data: Any, name: str, allow_complex: bool = False) -> np.ndarray:
@@ -53,7 +54,9 @@ def _numbers(values: np.ndarray) -> np.ndarray:
         return np.where(values.mask, np.nan, plain) if values.mask.any() else plain
     if values.dtype.kind in "mM":
         return seconds(values)
-    return values if is_plain(values) else values.astype(np.float64)
+    if is_plain(values):
+        return values
+    return in_native_type(values) if values.dtype.kind == "f" else values.astype(np.float64)
 
 
 def _feature_parts(values: np.ndarray) -> list[Part]:
@@ -114,7 +117,7 @@ class ArraySource(Source):
         if is_frame(X):
             from fastlin.sources.frames import FrameSource
 
-            self.frame, self.n_rows = FrameSource(X), len(X)
+            self.frame, self.n_rows = FrameSource(X, as_given=True), len(X)
             return
         self.X = as_array(X, "X")
         if self.X.ndim != 2:
@@ -212,13 +215,14 @@ def _converted(values: np.ndarray, name: str) -> np.ndarray:
 
 def _require_same_row_order(X: Any, y: Any, weights: Any) -> None:
     """Rows pair up by position, which is a mistake if pandas labels them in another order."""
-    if not hasattr(X, "iloc"):
-        return
-    for name, other in ("y", y), ("sample_weight", weights):
-        if not hasattr(other, "iloc") or len(other) != len(X) or X.index.equals(other.index):
+    given = ("X", X), ("y", y), ("sample_weight", weights)
+    labelled = [(name, data.index) for name, data in given if hasattr(data, "iloc")]
+    for (first, index), (name, other) in itertools.combinations(labelled, 2):
+        if len(other) != len(index) or index.equals(other):
             continue
-        if X.index.isin(other.index).all() and other.index.isin(X.index).all():
+        if index.isin(other).all() and other.isin(index).all():
             raise ValueError(
-                f"X and {name} have the same index labels in different orders. Align them with "
-                f"{name}.loc[X.index], or pass {name}.to_numpy() to pair rows by position."
+                f"{first} and {name} have the same index labels in different orders. Align them "
+                f"with {name}.loc[{first}.index], or pass {name}.to_numpy() to pair rows by "
+                "position."
             )

@@ -5,16 +5,16 @@ Each library is called directly: a wrapper per column would cost more than a sma
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
 
-from fastlin.chunk import Coded, Part, is_plain
-from fastlin.sources.conversions import object_column, seconds
-from fastlin.sources.selection import as_coded
+from fastlin.chunk import Coded, Part, TimeKind, is_plain
+from fastlin.sources.conversions import as_coded, in_native_type, object_column, seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Deferred:
 
     values: Any
     convert: Callable[[Any], Part]
+    time: TimeKind | None = None
 
     def __getitem__(self, rows: slice) -> Part:
         return self.convert(self.values[rows])
@@ -30,6 +31,14 @@ class Deferred:
 
 Column = np.ndarray | Coded | Deferred
 Reader = Callable[[Any, str, bool], Column]  # of values, their name, and whether they are labels
+
+_TIMES: dict[str, TimeKind] = {"M": "date", "m": "duration"}
+
+
+def times_among(columns: Mapping[str, Column]) -> dict[str, TimeKind]:
+    return {
+        name: own.time for name, own in columns.items() if isinstance(own, Deferred) and own.time
+    }
 
 
 def series_part(series: Any, labels: bool) -> Part:
@@ -46,12 +55,11 @@ def numpy_column(values: np.ndarray, name: str, labels: bool) -> Column:
     if is_plain(values):
         return values
     if kind in "biuf":
-        dtype = np.dtype(float) if kind == "f" else values.dtype.newbyteorder("=")
-        return Deferred(values, lambda rows: rows.astype(dtype))
+        return Deferred(values, in_native_type)
     if kind in "mM":
-        return Deferred(values, as_coded if labels else seconds)
+        return Deferred(values, as_coded if labels else seconds, _TIMES[kind])
     if kind in "SU":
-        return Deferred(values, lambda rows: as_coded(rows.astype(str)))
+        return Deferred(values, lambda rows: replace(as_coded(rows.astype(str)), is_text=True))
     raise _unsupported(name, values.dtype)
 
 
@@ -60,7 +68,7 @@ def pandas_column(series: Any, name: str, labels: bool) -> Column:
 
     def factorise(values: Any) -> Coded:
         codes, levels = pd.factorize(values)
-        return Coded(codes, np.asarray(levels))
+        return Coded(codes, np.asarray(levels), is_text=True)
 
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
@@ -81,11 +89,14 @@ def pandas_column(series: Any, name: str, labels: bool) -> Column:
         return Deferred(
             values,
             lambda rows: seconds(np.asarray(pd.to_datetime(rows, utc=True).tz_convert(None))),
+            "date",
         )
     if content in ("timedelta", "timedelta64"):
-        return Deferred(values, lambda rows: seconds(np.asarray(pd.to_timedelta(rows))))
+        return Deferred(values, lambda rows: seconds(np.asarray(pd.to_timedelta(rows))), "duration")
     if dtype.kind in "biuf":
-        return Deferred(values, lambda rows: rows.to_numpy(dtype=float, na_value=np.nan))
+        stored = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", float))
+        floats = stored if dtype.kind == "f" else float
+        return Deferred(values, lambda rows: rows.to_numpy(dtype=floats, na_value=np.nan))
     if not content:
         raise _unsupported(name, dtype)
     return Deferred(values, lambda rows: object_column(np.where(rows.isna(), np.nan, rows), name))
@@ -112,44 +123,96 @@ def polars_column(series: Any, name: str, labels: bool) -> Column:
         and not series.has_nulls()
     ):
         return numpy_column(series.to_numpy(), name, labels)
-    return Deferred(series, through_arrow)
+    time = (
+        "date" if dtype in (pl.Date, pl.Datetime) else "duration" if dtype == pl.Duration else None
+    )
+    return Deferred(series, through_arrow, cast("TimeKind | None", time))
 
 
 def arrow_column(array: Any, name: str, labels: bool) -> Column:
     import pyarrow as pa
 
-    def joined(rows: Any) -> Any:
-        if not isinstance(rows, pa.ChunkedArray):
-            return rows
-        return rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()
-
-    def to_numpy(rows: Any) -> np.ndarray:
-        return joined(rows).to_numpy(zero_copy_only=False)
-
-    def factorise(rows: Any) -> Coded:
-        rows = joined(rows.dictionary_encode())
-        levels = rows.dictionary.dictionary_encode()  # a dictionary may hold repeats and nulls
-        codes = rows.indices
-        if len(levels.dictionary) < len(levels):
-            codes = levels.indices.take(codes)
-        if codes.null_count:
-            codes = codes.cast(pa.int32()).fill_null(-1)
-        return Coded(to_numpy(codes), to_numpy(levels.dictionary), rows.type.ordered)
-
     kind, types = array.type, pa.types
+    if kind == pa.bool8():
+        return arrow_column(array.cast(pa.int8()).cast(pa.bool_()), name, labels)
+    if isinstance(kind, pa.BaseExtensionType) and labels:
+        return arrow_column(array.cast(kind.storage_type), name, labels)
+    if types.is_run_end_encoded(kind):
+        import pyarrow.compute as pc
+
+        def decoded(rows: Any) -> Part:
+            return arrow_column(pc.run_end_decode(rows), name, labels)[:]
+
+        empty = arrow_column(pa.array([], kind.value_type), name, labels)
+        return Deferred(array, decoded, getattr(empty, "time", None))
     numeric = types.is_integer(kind) or types.is_floating(kind)
     if numeric and not array.null_count and getattr(array, "num_chunks", 1) == 1:
-        return numpy_column(to_numpy(array), name, labels)
+        return numpy_column(_to_numpy(array), name, labels)
     if types.is_floating(kind) or ((numeric or types.is_boolean(kind)) and not array.null_count):
-        return Deferred(array, lambda rows: numpy_column(to_numpy(rows), name, labels)[:])
-    text = kind in (pa.string(), pa.large_string(), pa.string_view()) or types.is_dictionary(kind)
-    if text or (labels and not types.is_nested(kind)):
-        return Deferred(array, factorise)
+        return Deferred(array, lambda rows: numpy_column(_to_numpy(rows), name, labels)[:])
+    if is_arrow_text(kind) or types.is_dictionary(kind) or (labels and not types.is_nested(kind)):
+        return Deferred(array, lambda rows: _factorise_arrow(rows, name))
     if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
-        return Deferred(array, lambda rows: seconds(to_numpy(rows)))
+        time: TimeKind = "duration" if types.is_duration(kind) else "date"
+        return Deferred(array, lambda rows: seconds(_to_numpy(rows)), time)
     if numeric or types.is_boolean(kind) or types.is_decimal(kind) or types.is_null(kind):
-        return Deferred(array, lambda rows: to_numpy(rows.cast(pa.float64(), safe=False)))
+        return Deferred(array, lambda rows: _to_numpy(rows.cast(pa.float64(), safe=False)))
     raise _unsupported(name, kind)
+
+
+def is_arrow_text(kind: Any) -> bool:
+    return kind.id in _text_type_ids()
+
+
+@functools.cache
+def _text_type_ids() -> set[int]:
+    import pyarrow as pa
+
+    return {pa.string().id, pa.large_string().id, pa.string_view().id}
+
+
+def _to_numpy(rows: Any) -> np.ndarray:
+    if hasattr(rows, "chunks"):
+        rows = rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()
+    return rows.to_numpy(zero_copy_only=False)
+
+
+def _factorise_arrow(rows: Any, name: str) -> Coded:
+    """Each piece may have a dictionary of its own, with repeats and nulls, or be damaged."""
+    import pyarrow as pa
+
+    declared = pa.types.is_dictionary(rows.type)
+    rows = rows.dictionary_encode()
+    pieces = [piece for piece in getattr(rows, "chunks", [rows]) if len(piece)]
+    dictionaries: list[Any] = []
+    codes, start, end = [np.zeros(0, np.int32)], 0, 0
+    for piece in pieces:
+        if not (dictionaries and piece.dictionary.equals(dictionaries[-1])):
+            dictionaries.append(piece.dictionary)
+            start, end = end, end + len(piece.dictionary)
+        codes.append(_checked_codes(piece, start, name))
+    values = pa.concat_arrays(dictionaries or [pa.array([], rows.type.value_type)])
+    if values.type == pa.string_view():  # whose nulls Arrow's hashing overlooks
+        values = values.cast(pa.large_string())
+    levels = values.dictionary_encode()
+    joined = codes[1] if len(pieces) == 1 else np.concatenate(codes)
+    if len(levels.dictionary) < len(levels):
+        joined = np.append(_to_numpy(levels.indices.fill_null(-1)), np.int32(-1))[joined]
+    return Coded(joined, _to_numpy(levels.dictionary), rows.type.ordered, not declared)
+
+
+def _checked_codes(piece: Any, start: int, name: str) -> np.ndarray:
+    """Kernels check no bounds, and Arrow does not check these when it reads them."""
+    indices, gaps = piece.indices, piece.indices.null_count
+    codes = _to_numpy(indices.fill_null(0) if gaps else indices)
+    if gaps < len(codes) and not 0 <= codes.min() <= codes.max() < len(piece.dictionary):
+        raise ValueError(
+            f"Column {name!r} is damaged: it refers to a value that its dictionary lacks. Write "
+            "or copy the table again."
+        )
+    codes = codes.astype(np.int32, copy=False)
+    codes = codes + start if start else codes
+    return np.where(_to_numpy(indices.is_null()), -1, codes) if gaps else codes
 
 
 READERS: dict[nw.Implementation, Reader] = {

@@ -16,6 +16,12 @@ def seconds(times: np.ndarray) -> np.ndarray:
     return whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")  # NaT gives NaN
 
 
+def in_native_type(numbers: np.ndarray) -> np.ndarray:
+    """Aligned, and in this machine's byte order. A short float keeps its type, as in `Part`."""
+    dtype = numbers.dtype
+    return numbers.astype(float if dtype.itemsize > 8 else dtype.newbyteorder("="))
+
+
 def object_column(values: np.ndarray, name: str) -> Part:
     """Numbers if every value reads as one, and categories if the values are words."""
     with contextlib.suppress(ValueError, TypeError):
@@ -41,4 +47,14 @@ def object_column(values: np.ndarray, name: str) -> Part:
             "make it NaN; for categories, use a frame's categorical column."
         )
     position = {level: k for k, level in enumerate(levels)}
-    return Coded(np.array([position.get(cell, -1) for cell in cells]), np.array(levels))
+    return Coded(
+        np.array([position.get(cell, -1) for cell in cells]), np.array(levels), is_text=True
+    )
+
+
+def as_coded(column: Part) -> Coded:
+    if isinstance(column, Coded):
+        return column
+    levels, codes = np.unique(column, return_inverse=True)
+    present = levels == levels  # NaN sorts last
+    return Coded(np.where(present[codes], codes, -1), levels[present])

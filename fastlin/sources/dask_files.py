@@ -6,22 +6,33 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from fastlin.chunk import Chunk, Request
+from fastlin.sources.ahead import run_ahead
+from fastlin.sources.base import Source
 from fastlin.sources.columnar import ColumnarFile
 from fastlin.sources.dask_partitions import Partition, PartitionedSource, Partitions
 from fastlin.sources.files import FileSource
 from fastlin.sources.frames import rows_per_chunk
-from fastlin.sources.table_file import TableFile
+from fastlin.sources.location import Location
+from fastlin.sources.table_file import Plan
 
 _MANY_FILES = 64  # enough tasks as they stand, so their footers are left to the workers
 _CHUNKS_PER_TASK = 8  # repays the scheduler's cost for a task
 
 
+class _Section(NamedTuple):
+    location: Location
+    groups: range | None = None  # of a file's row groups; None for all of it
+    n_rows: int | None = None
+
+
 class DaskFileSource(PartitionedSource):
     def __init__(self, local: FileSource, client: Any) -> None:
+        if any(location.is_copy for location in local.locations):
+            raise ValueError("Dask's workers cannot read a pipe. Leave client out, or save a file.")
         self.local, self.missing, self.client = local, local.missing, client
 
     def count_rows(self) -> int | None:
@@ -32,51 +43,54 @@ class DaskFileSource(PartitionedSource):
 
     def head(self, request: Request) -> Chunk | None:
         """Read here, which is quicker than asking a worker."""
-        for source in self.local.split(request):
-            [file] = source.files
-            if isinstance(file, ColumnarFile) and file.n_rows:
-                file = _Section(file, [next(file._spans(0))])  # so that little is read ahead
-            if chunk := _partition(source, file).head(request):
-                return chunk
-        return None
+        plan = self.local.plan(request)
+        heads = (self._partition(plan, section).head(request) for section in self._sections)
+        return next(filter(None, heads), None)
 
     def partitions(self, request: Request) -> Partitions:
-        pairs = zip(self.local.split(request), self._sections, strict=True)
-        lazy = [_partition(source, file) for source, files in pairs for file in files]
-        lengths = [f.n_rows for files in self._sections for f in files if f.n_rows is not None]
+        plan = self.local.plan(request)
+        lazy = [self._partition(plan, section) for section in self._sections]
+        lengths = [own.n_rows for own in self._sections if own.n_rows is not None]
         return Partitions(lazy, lengths if len(lengths) == len(lazy) else None)
 
+    def _partition(self, plan: Plan, section: _Section) -> Partition:
+        reader = copy.copy(self.local)
+        reader.locations = [section.location]
+        return Partition(section.location.origin, partial(_SectionSource, reader, plan, section))
+
     @cached_property
-    def _sections(self) -> list[list[TableFile]]:
-        few = len(self.local.files) < _MANY_FILES
-        return [
-            _cut(file) if few and isinstance(file, ColumnarFile) else [file]
-            for file in self.local.files
-        ]
+    def _sections(self) -> list[_Section]:
+        locations = self.local.locations
+        if len(locations) >= _MANY_FILES:
+            return list(map(_Section, locations))
+        return [section for location in locations for section in self._cut(location)]
+
+    def _cut(self, location: Location) -> list[_Section]:
+        """Sections of like size. Their number is a power of two, which shares out evenly."""
+        file = self.local.open(location, self.local.roles.names(Request()))
+        n_rows, most = file.count_rows(), _CHUNKS_PER_TASK * rows_per_chunk(len(file.header.names))
+        if not isinstance(file, ColumnarFile) or n_rows is None or n_rows <= most:
+            return [_Section(location, None, n_rows)]
+        count, sizes = 1 << math.ceil(math.log2(n_rows / most)), file.group_sizes()
+        starts = [0, *itertools.accumulate(sizes)]
+        runs = itertools.groupby(range(len(sizes)), lambda k: starts[k] * count // n_rows)
+        spans = [range(own[0], own[-1] + 1) for own in (list(run) for _, run in runs)]
+        return [_Section(location, own, starts[own.stop] - starts[own.start]) for own in spans]
 
 
-class _Section(ColumnarFile):
-    """Consecutive runs of a file's row groups."""
+class _SectionSource(Source):
+    """Rows that follow the plan which the client made from all the files."""
 
-    def __init__(self, file: ColumnarFile, spans: list[tuple[int, int]]) -> None:
-        vars(self).update(vars(file))
-        self.spans, self.n_rows = spans, spans[-1][1] - spans[0][0]
+    def __init__(self, reader: FileSource, plan: Plan, section: _Section) -> None:
+        self.reader, self.plan, self.section = reader, plan, section
 
-    def _spans(self, least: int) -> Iterator[tuple[int, int]]:
-        return iter(self.spans)
-
-
-def _cut(file: ColumnarFile) -> list[TableFile]:
-    """Sections of like size. Their number is a power of two, which shares out evenly."""
-    usual = rows_per_chunk(len(file.header.names))
-    if file.n_rows <= _CHUNKS_PER_TASK * usual:
-        return [file]
-    count = 1 << math.ceil(math.log2(file.n_rows / (_CHUNKS_PER_TASK * usual)))
-    groups = itertools.groupby(file._spans(usual // 2), lambda s: s[0] * count // file.n_rows)
-    return [_Section(file, list(spans)) for _, spans in groups]
-
-
-def _partition(source: FileSource, file: TableFile) -> Partition:
-    source = copy.copy(source)
-    source.files = [file]
-    return Partition(file.origin, lambda: source)
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        location, groups, _ = self.section
+        location.require_unchanged()
+        if groups is None:
+            yield from self.reader.read(self.plan, [location])
+            return
+        file = self.reader.open(location, self.plan.wanted)
+        assert isinstance(file, ColumnarFile)
+        yield from run_ahead(file.tasks(self.plan, groups))
+        location.require_unchanged()

@@ -1,139 +1,181 @@
-"""Rows of one or many files, decoded a little ahead of the sweep that reads them."""
+"""Rows of one or many files, all read by one plan."""
 
 from __future__ import annotations
 
-import copy
-import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import functools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastlin.chunk import Chunk, Missing, Request
-from fastlin.sources.base import Source
-from fastlin.sources.cells import Kind
-from fastlin.sources.kinds import label_kind, sample_kinds
-from fastlin.sources.selection import Roles, Selection
-from fastlin.sources.spool import Spool
-from fastlin.sources.table_file import TableFile, Task
-from fastlin.sources.text import TextFile
+import pyarrow as pa
 
-# Parsing a block of text leaves gaps on the cores, which other blocks fill.
-TEXT_CHUNKS_AHEAD = 3
+from fastlin.chunk import Chunk, Missing, Request
+from fastlin.runtime import thread_count
+from fastlin.sources.ahead import run_ahead
+from fastlin.sources.base import Source
+from fastlin.sources.folders import FolderColumns
+from fastlin.sources.formats import open_table
+from fastlin.sources.header import Header
+from fastlin.sources.level_watch import LevelWatch
+from fastlin.sources.location import Location
+from fastlin.sources.selection import Roles
+from fastlin.sources.small_files import in_batches, read_together
+from fastlin.sources.spool import Spool
+from fastlin.sources.table_file import Plan, TableFile, Task
+from fastlin.sources.text.doubt import UnclearCell
+from fastlin.sources.text.file import TextFile
+from fastlin.sources.text.kinds import find_readings
+from fastlin.sources.text.options import TextOptions
+
+_MOST_AHEAD = 8
 
 
 class FileSource(Source):
     """Files whose columns are matched by name. The first that is not blank names the features."""
 
-    def __init__(self, files: Sequence[TableFile], roles: Roles, missing: Missing) -> None:
-        self.files, self.roles, self.missing = list(files), roles, missing
-        self._header = next((file.header for file in files if file.header.names), None)
-        self._kinds: dict[str, Kind] = {}
-        self._label_kinds: dict[str, Kind] = {}
-        self._spooled: tuple[object, Spool] | None = None
+    def __init__(
+        self,
+        locations: Sequence[Location],
+        folders: FolderColumns,
+        roles: Roles,
+        missing: Missing,
+        options: TextOptions,
+    ) -> None:
+        self.locations, self.folders = list(locations), folders
+        self.roles, self.missing, self.options = roles, missing, options
+        self._spool: Spool | None = None
+        self._plan: tuple[object, Plan] | None = None
+        self._first: tuple[object, TableFile] | None = None
+        self._watch = LevelWatch()
+        if (first := self._first_file(Request())) and not isinstance(first, TextFile):
+            options.refuse_without_text()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_spooled": None}
+        return self.__dict__ | {"_spool": None, "_first": None, "_watch": LevelWatch()}
 
     def count_rows(self) -> int | None:
-        counts = [file.n_rows for file in self.files if file.n_rows is not None]
-        return sum(counts) if len(counts) == len(self.files) else None
+        return self._n_rows
 
-    def split(self, request: Request) -> list[FileSource]:
-        """A source for each file, all agreed on the columns of `request` and on their kinds."""
-        self._plan(request)
-        sources = [copy.copy(self) for _ in self.files]
-        for source, file in zip(sources, self.files, strict=True):
-            source.files = [file]
-        return sources
+    @functools.cached_property
+    def _n_rows(self) -> int | None:
+        total = 0
+        for file in self._files(self.roles.names(Request())):
+            if (count := file.count_rows()) is None:
+                return None
+            total += count
+        return total
+
+    def header(self, request: Request) -> Header:
+        """The columns on offer: those of the first file, and those that folders name."""
+        if (first := self._first_file(request)) is None:
+            raise ValueError(
+                f"{self.locations[0].origin} holds no table. Check the file, skip_rows and "
+                "skip_footer."
+            )
+        first.require_settled()
+        own = first.header
+        if not own.named or not (more := [n for n in self.folders.names if not own.has(n)]):
+            return own
+        optional = {*own.optional, *set(more).intersection(self.folders.optional)}
+        return Header((*own.names, *more), own.origin, True, optional, is_text=own.is_text)
+
+    def _first_file(self, request: Request) -> TableFile | None:
+        wanted = frozenset(self.roles.names(request))
+        if self._first is None or (
+            self._first[0] != wanted and isinstance(self._first[1], TextFile)
+        ):
+            files = (open_table(location, self.options, wanted) for location in self.locations)
+            if (first := next((file for file in files if file.header.names), None)) is None:
+                return None
+            self._first = wanted, first
+        return self._first[1]
+
+    def _files(self, wanted: Collection[str]) -> Iterator[TableFile]:
+        files = (self.open(location, wanted) for location in self.locations)
+        return (file for file in files if file.header.names)
+
+    def open(self, location: Location, wanted: Collection[str]) -> TableFile:
+        first = self._first and self._first[1]
+        is_same = first and first.origin == location.origin
+        if first and is_same and (first.header.named or not isinstance(first, TextFile)):
+            return first
+        return open_table(location, self.options, wanted)
+
+    def plan(self, request: Request) -> Plan:
+        """The columns to read and what they mean, from the used ones alone."""
+        self._require_unchanged()
+        key = self.roles, replace(request, repeated=False)
+        if self._plan is None or self._plan[0] != key:
+            self._plan = key, self._new_plan(request)
+        return self._plan[1]
+
+    def _new_plan(self, request: Request) -> Plan:
+        selection = self.roles.select(self.header(request), request)
+        first, drops = self._first_file(request), self.missing == "drop"
+        assert first is not None
+        folders = self.folders.read(selection, request) if first.header.named else FolderColumns()
+        plan = Plan(selection, first.header, folders, drops or not selection.targets, drops)
+        if not (isinstance(first, TextFile) or any(map(_may_be_text, self.locations[1:]))):
+            return plan
+
+        def texts() -> Iterator[TextFile]:
+            return (file for file in self._files(plan.wanted) if isinstance(file, TextFile))
+
+        def cells(names: Sequence[str], size: int) -> Iterator[pa.Table]:
+            for file in texts():
+                plan.stored(file)
+                yield from file.cells(names, size)
+
+        if (text := next(texts(), None)) is None:
+            return plan
+        names = plan.stored(text)
+        try:
+            readings = find_readings(names, cells, selection, request, text.origin, self.options)
+        except UnclearCell as doubt:
+            raise next(filter(None, (file.located(doubt) for file in texts())), doubt) from None
+        plan = replace(plan, readings=readings)
+        return replace(plan, decimals={text.layout.separator: text.decimal(plan)})
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        selection, kinds = self._plan(request)
-        # A forked child must not share its parent's position in the spool.
-        key = (os.getpid(), replace(selection, verbatim=frozenset()), _as_read(kinds))
-        if self._spooled is not None and self._spooled[0] == key:
-            yield from _run_ahead(self._spooled[1].tasks())
+        plan = self.plan(request)
+        key = replace(plan.selection, verbatim=frozenset()), plan.readings
+        if self._spool and self._spool.holds(key):
+            yield from self._spool.replay()
             return
-        spool = Spool() if request.repeated and kinds else None
-        for chunk in _run_ahead(self._tasks(selection, kinds), TEXT_CHUNKS_AHEAD if kinds else 1):
-            if spool:
-                spool.append(chunk)
-            yield chunk
-        self._require_unchanged()
-        if spool:
-            self._spooled = key, spool
+        chunks = self.read(plan, self.locations)
+        if request.target:
+            by_default = self.roles.features is None and request.features is None
+            chunks = self._watch.over(chunks, plan.selection, by_default)
+        if request.repeated and plan.readings:
+            self._spool = Spool(key)
+            chunks = self._spool.record(chunks)
+        yield from chunks
 
-    def _tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
-        for file in self.files:
-            if file.header.names:
-                for task in file.tasks(selection, kinds):
-                    file.require_unchanged()
+    def read(self, plan: Plan, locations: Sequence[Location]) -> Iterator[Chunk]:
+        batches = list(in_batches(locations))
+        # Text and small files are each decoded on one thread, so several keep the cores busy.
+        cpus = thread_count(None)
+        one_each = cpus > 1 and (plan.readings or len(batches) < len(locations))
+        yield from run_ahead(
+            self._tasks(plan, batches), min(cpus + 1, _MOST_AHEAD) if one_each else 1
+        )
+        for location in locations:
+            location.require_unchanged()
+
+    def _tasks(self, plan: Plan, batches: list[list[Location]]) -> Iterator[Task]:
+        for batch in batches:
+            files = (self.open(location, plan.wanted) for location in batch)
+            if len(batch) > 1:
+                yield functools.partial(read_together, files, plan)
+            elif (file := next(files)).header.names:
+                for task in file.tasks(plan):
+                    batch[0].require_unchanged()
                     yield task
 
     def _require_unchanged(self) -> None:
-        for file in self.files:
-            file.require_unchanged()
-
-    def _plan(self, request: Request) -> tuple[Selection, dict[str, Kind]]:
-        """The columns to read, checked against every file, and their kinds in text files."""
-        self._require_unchanged()
-        if (first := self._header) is None:
-            raise ValueError(
-                f"{self.files[0].origin} holds no table. Check the file and skip_rows."
-            )
-        selection = self.roles.select(first, request)
-        files = [file for file in self.files if file.header.names]
-        for header in (file.header for file in files):
-            if not (first.named and header.named) and header.names != first.names:
-                raise ValueError(
-                    f"The columns of {header.origin} cannot be matched with those of "
-                    f"{first.origin}. Name them in every file, or give all files the same number."
-                )
-            header.require(selection.used)
-        if not (texts := [file for file in files if isinstance(file, TextFile)]):
-            return selection, {}
-        judged = [name for name in selection.used if not selection.keeps_values(name)]
-        new_features = selection.features if request.target and not request.features else ()
-        unknown = [name for name in judged if name not in self._kinds]
-        self._kinds |= sample_kinds(texts, unknown, new_features)
-        kinds: dict[str, Kind] = dict.fromkeys(selection.verbatim, "verbatim")
-        if request.target is None:
-            carried = set(selection.extras).difference(selection.features)
-            kinds |= dict.fromkeys(carried, "carried")
-        kinds |= {name: self._kinds[name] for name in judged}
-        for name in selection.labels:
-            if name not in self._label_kinds:
-                self._label_kinds[name] = label_kind(texts, name)
-            kinds[name] = self._label_kinds[name]
-        return selection, kinds
+        for location in self.locations:
+            location.require_unchanged()
 
 
-def _as_read(kinds: Mapping[str, Kind]) -> dict[str, Kind]:
-    """Text gives the same chunks whether it was found or declared to hold categories."""
-    return {name: "text" if kind == "verbatim" else kind for name, kind in kinds.items()}
-
-
-def _run_ahead(tasks: Iterator[Task], n_ahead: int = 1) -> Iterator[Chunk]:
-    """The tasks' chunks in order, with a bounded number decoded before they are asked for.
-
-    Making a task reads the file, which one thread does in order while others run the tasks.
-    """
-    reader = ThreadPoolExecutor(1, thread_name_prefix="fastlin-reader")
-    decoders = ThreadPoolExecutor(n_ahead, thread_name_prefix="fastlin-decoder")
-
-    def decode(reading: Future[Task | None]) -> Chunk | None:
-        task = reading.result()
-        return None if task is None else task()
-
-    def begin() -> Future[Chunk | None]:
-        return decoders.submit(decode, reader.submit(lambda: next(tasks, None)))
-
-    try:
-        pending = deque(begin() for _ in range(n_ahead))
-        while (chunk := pending.popleft().result()) is not None:
-            pending.append(begin())
-            yield chunk
-    finally:
-        for pool in reader, decoders:
-            pool.shutdown(wait=False, cancel_futures=True)
+def _may_be_text(location: Location) -> bool:
+    return not location.path.endswith((".parquet", ".pq", ".arrow", ".feather", ".npy"))

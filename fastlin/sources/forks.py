@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 import threading
 
-import polars as pl
-
-PATIENCE_SECONDS = 5.0  # for work that takes a millisecond
-
-_polars_process: int | None = None
+PATIENCE_SECONDS = 2.0  # for work that takes a millisecond
 
 
-def claim_polars() -> None:
-    """Call before giving polars work."""
-    global _polars_process
-    if _polars_process == os.getpid():
-        return
-    if _polars_process is not None or not _responds():
-        raise RuntimeError(
-            "This process was forked from one that had used polars, which reads text files and "
-            "cannot run in it. Start processes with multiprocessing.get_context('spawn') or "
-            "'forkserver', or save the table as Parquet."
-        )
-    _polars_process = os.getpid()
+def polars_can_run() -> bool:
+    return _responds(os.getpid())
 
 
-def _responds() -> bool:
-    """Only trying tells whether the parent's own code had started the threads."""
+@functools.cache
+def _responds(process: int) -> bool:
+    """Only trying tells whether a parent had started the threads."""
+    is_fresh = "polars" not in sys.modules
+    import polars as pl
+
+    if is_fresh:
+        return True
     # Parsing and sorting use different pools.
     trial = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n")["a"].sort(), daemon=True)
     trial.start()
     trial.join(PATIENCE_SECONDS)
     return not trial.is_alive()
+
+
+def require_polars(what: str) -> None:
+    if not polars_can_run():
+        raise RuntimeError(
+            f"Only polars reads {what}, and it cannot run in a process forked from one that had "
+            "used it. Start processes with multiprocessing.get_context('spawn') or 'forkserver'."
+        )

@@ -9,10 +9,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fastlin.chunk import CHUNK_BYTES, Chunk, Missing, Request, is_plain
+from fastlin.chunk import CHUNK_BYTES, Chunk, Missing, Request, is_plain, numbering
+from fastlin.sources.arrays import is_frame
 from fastlin.sources.base import Source
-from fastlin.sources.columns import READERS, Deferred
-from fastlin.sources.selection import Header, Key, Roles, Selection
+from fastlin.sources.columns import READERS, Deferred, times_among
+from fastlin.sources.header import Header, Key, label_name, saved_indexes
+from fastlin.sources.marks import NO_MARKS, Marks
+from fastlin.sources.selection import Roles, Selection
 
 # Joining memory chunks smaller than this is cheaper than sweeping each in place.
 MIN_ROWS_IN_PLACE = 16_384
@@ -32,26 +35,37 @@ class FrameSource(Source):
         weights: Key | None = None,
         features: tuple[Key, ...] | None = None,
         missing: Missing = "raise",
+        marks: Marks = NO_MARKS,
+        as_given: bool = False,
     ) -> None:
+        """`as_given` is for an X, in which no name keeps a column from being a feature."""
         self.frame, self.library = _native(frame)
-        self.roles, self.missing = Roles(target, features, weights), missing
+        self.roles, self.missing = Roles(target, features, weights, marks), missing
         if self.library.is_pyarrow():
-            names = self.frame.column_names
+            self.header = arrow_header(self.frame.schema, "the frame")
+            return
+        labels = self.frame.columns.tolist() if self.library.is_pandas() else self.frame.columns
+        if all(isinstance(label, str) for label in labels):
+            names = tuple(labels)
+            self.header = Header(names, "the frame", True, () if as_given else saved_indexes(names))
         else:
-            names = self.frame.columns.tolist() if self.library.is_pandas() else self.frame.columns
-        named = all(isinstance(name, str) for name in names)
-        if not named and features is None:
-            _require_label_order(names)
-        self.header = Header(tuple(map(str, names)), "the frame", named)
+            names = tuple(map(label_name, labels))
+            self.header = Header(names, "the frame", names != numbering(len(names)), labelled=True)
 
     def count_rows(self) -> int:
         return len(self.frame)
 
+    @property
+    def is_nothing(self) -> bool:
+        """Whether this is pandas's DataFrame(), which has not even columns."""
+        return not self.header.names and not len(self.frame)
+
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        if not self.header.names and not len(self.frame):  # how pandas spells "nothing"
-            yield Chunk(0, [])
-            return
-        selection = self.roles.select(self.header, request)
+        if self.is_nothing:
+            return iter([Chunk(0, [])])
+        return self.read(self.roles.select(self.header, request))
+
+    def read(self, selection: Selection) -> Iterator[Chunk]:
         if (matrix := self._matrix(selection)) is not None:
             yield selection.chunk(len(matrix), {}, parts=[matrix])
             return
@@ -67,15 +81,18 @@ class FrameSource(Source):
                 for name, values in zip(selection.used, series, strict=True)
             }
             n_copied = sum(isinstance(column, Deferred) for column in columns.values())
+            times = times_among(columns)
             step = rows_per_chunk(n_copied) if n_copied else max(stop - start, 1)
             for first in range(0, max(stop - start, 1), step):  # no rows still have their columns
                 last = min(first + step, stop - start)
                 rows = {name: column[first:last] for name, column in columns.items()}
-                yield selection.chunk(last - first, rows, first_row=start + first)
+                yield selection.chunk(last - first, rows, "", start + first, times=times)
 
     def _matrix(self, selection: Selection) -> np.ndarray | None:
         """A frame of nothing but numeric features as one array, where that is the quicker way."""
         if not selection.used == selection.features == self.header.names:
+            return None
+        if selection.extras or selection.weights is not None or selection.marks:
             return None
         # pandas has no public way to ask whether to_numpy would copy.
         if self.library.is_pandas() and getattr(self.frame, "_can_fast_transpose", False):
@@ -86,14 +103,21 @@ class FrameSource(Source):
         return None
 
     def _copied_numbers(self) -> np.ndarray | None:
-        frame = self.frame
+        """Short floats keep their type, so they cannot share an array with other numbers."""
+        frame, dtypes = self.frame, set(getattr(self.frame, "dtypes", ()))
         if self.library.is_polars():  # its to_numpy would hang in a forked process
-            rows = [frame.row(i) for i in range(len(frame))]
-            numeric = set(map(type, chain(*rows))) <= {float, int, bool}
-            return np.array(rows, float) if numeric else None
+            rows, kinds = [frame.row(i) for i in range(len(frame))], set(map(str, dtypes))
+            short = kinds & {"Float16", "Float32"}
+            if not set(map(type, chain(*rows))) <= {float, int, bool} or (short and kinds - short):
+                return None
+            return (
+                None if len(short) > 1 else np.array(rows, short.pop().lower() if short else float)
+            )
         if self.library.is_pandas():
-            numeric = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes))
-            return frame.to_numpy(float) if numeric else None
+            numeric = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes)
+            if numeric and not any(t.char in "ef" for t in dtypes):
+                return frame.to_numpy(float)
+            return frame.to_numpy() if dtypes == {np.dtype("f4")} else None
         return None
 
     def _series(self, names: tuple[str, ...]) -> list[Any]:
@@ -120,15 +144,21 @@ def rows_per_chunk(n_columns: int) -> int:
     return max(CHUNK_BYTES // (8 * max(n_columns, 1)), 1)
 
 
-def _require_label_order(labels: list[Any]) -> None:
-    """Numbered columns go by position, which would be a misreading if they were shuffled."""
-    positions = list(range(len(labels)))
-    if labels != positions and set(labels) == set(positions):
-        raise ValueError(
-            f"The frame's columns are numbered out of order ({str(labels)[1:-1]:.40}), but only "
-            "text labels are matched by name. Put them in order with X.sort_index(axis=1), name "
-            "them with X.rename(columns=str), or pass X.to_numpy() to go by position."
-        )
+def arrow_header(schema: Any, origin: str) -> Header:
+    """pandas and Dask note in a table's metadata which columns were its index."""
+    names = tuple(schema.names)
+    listed = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in listed if isinstance(name, str)]  # a range is only described
+    return Header(names, origin, True, (*index, *saved_indexes(names)))
+
+
+def is_table(data: Any) -> bool:
+    """Whether this is a frame in memory, and not a query that would give one."""
+    if is_frame(data):
+        return type(data).__name__ != "LazyFrame"
+    return type(data).__name__ == "DataFrame" and isinstance(
+        nw.from_native(data, pass_through=True), nw.DataFrame
+    )
 
 
 def _native(frame: Any) -> tuple[Any, nw.Implementation]:
@@ -146,5 +176,5 @@ def _native(frame: Any) -> tuple[Any, nw.Implementation]:
         return _native(wrapped.to_native() if wrapped is frame else wrapped.to_arrow())
     raise TypeError(
         f"Expected a pandas, polars or Arrow table, not a {type(frame).__name__}. "
-        "Collect a lazy frame first, or give fastlin.scan the path of its files."
+        "Give a query, or the path of its files, to fastlin.scan."
     )

@@ -2,52 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastlin.chunk import Chunk, Coded, Part, Request
-
-Key = str | int  # a column's name or position
-
-
-@dataclass(frozen=True, slots=True)
-class Header:
-    """The columns of a table. Those of a table that is not `named` are "0", "1" and so on."""
-
-    names: tuple[str, ...]
-    origin: str
-    named: bool = True
-    row_labels: frozenset[str] = frozenset()  # a saved index: a feature only if asked for
-
-    def find(self, key: Key) -> str:
-        """The name of the column that the user calls `key`."""
-        if str(key) in self.names and not (self.named and isinstance(key, int)):
-            return str(key)
-        position = isinstance(key, int) or (not self.named and key.removeprefix("-").isdecimal())
-        if position and -len(self.names) <= int(key) < len(self.names):
-            return self.names[int(key)]
-        folded = {name.casefold(): name for name in self.names}
-        close = difflib.get_close_matches(str(key).casefold(), folded, n=1)
-        listed = ", ".join(map(repr, self.names[:20])) + (", ..." if self.names[20:] else "")
-        raise ValueError(
-            f"There is no column {key!r} in {self.origin}. "
-            + (f"Did you mean {folded[close[0]]!r}? " if close and self.named else "")
-            + (f"Its columns are {listed}." if self.named else f"Its unnamed columns are {listed}.")
-        )
-
-    def require(self, names: Sequence[str]) -> None:
-        """Refuse a table in which one of `names` is absent or ambiguous."""
-        counts = Counter(self.names)
-        for name in names:
-            if counts[name] != 1:
-                raise ValueError(
-                    f"{counts[name]} columns of {self.origin} are called {self.find(name)!r}. "
-                    "Give each column its own name."
-                )
+from fastlin.chunk import Chunk, Coded, Part, Request, TimeKind, numbering
+from fastlin.sources.conversions import as_coded
+from fastlin.sources.header import Header, Key
+from fastlin.sources.marks import NO_MARKS, Marks
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +21,19 @@ class Roles:
     target: Key | tuple[Key, ...] | None = None
     features: tuple[Key, ...] | None = None
     weights: Key | None = None
+    marks: Marks = NO_MARKS
+    set_aside: tuple[str, ...] = ()  # not features by default, such as clusters
 
     @property
     def targets(self) -> tuple[Key, ...]:
         if self.target is None:
             return ()
         return self.target if isinstance(self.target, tuple) else (self.target,)
+
+    def names(self, request: Request) -> list[str]:
+        """Every name by which the user or the model asks for a column."""
+        keys = (*self.targets, *(self.features or ()), self.weights, *(request.features or ()))
+        return [key for key in (*keys, *request.extras) if isinstance(key, str)]
 
     def select(self, header: Header, request: Request) -> Selection:
         """Find the columns that `request` needs in a table."""
@@ -72,10 +43,12 @@ class Roles:
         extras = tuple(map(header.find, request.extras))
         features = self._features(header, request, extras)
         numbers = (*features, *targets, *([] if weights is None else [weights]))
-        if len(set(features + targets)) < len(features + targets):
+        if len(set(map(header.key_of, features + targets))) < len(features + targets):
             header.require(numbers)
-            [(twice, _)] = Counter(features + targets).most_common(1)
+            [(twice, _)] = Counter(map(header.key_of, features + targets)).most_common(1)
             raise ValueError(f"Column {twice!r} is listed twice in target and features. Drop one.")
+        # A frame's labels 0, 1, 2 are no names, but any other choice of them must be kept track of.
+        numbered = header.labelled and features == numbering(len(features))
         categorical = frozenset(
             name
             for position, name in enumerate(features)
@@ -90,7 +63,9 @@ class Roles:
             extras=extras,
             verbatim=categorical.union(set(extras).difference(numbers)),
             labels=targets if request.target == "labels" else (),
-            named=header.named,
+            named=(header.named or header.labelled) and not numbered,
+            numbered=numbered,
+            marks=self.marks.matched(header, strictly=fitting and request.features is None),
             flat_target=not isinstance(self.target, tuple),
         )
         header.require(selection.used)
@@ -99,14 +74,18 @@ class Roles:
     def _features(
         self, header: Header, request: Request, extras: tuple[str, ...]
     ) -> tuple[str, ...]:
-        if request.features is not None and header.named:
-            return request.features
+        wanted = request.features
+        if wanted is not None and (
+            header.named or (header.labelled and any(map(header.has, wanted)))
+        ):
+            return wanted
         if self.features is not None:
             return tuple(map(header.find, self.features))
-        taken = {*header.row_labels, *extras}
+        taken = {*header.optional, *extras, *map(header.find, self.set_aside)}
         for key in (*self.targets, self.weights):
             if key is not None:  # a named column may be absent at prediction
                 taken.add(key if header.named and isinstance(key, str) else header.find(key))
+        taken = set(map(header.key_of, taken))
         return tuple(name for name in header.names if name not in taken)
 
 
@@ -122,6 +101,8 @@ class Selection:
     verbatim: frozenset[str]  # categories, even if they look like numbers
     labels: tuple[str, ...]  # targets that hold classes
     named: bool
+    numbered: bool
+    marks: Marks
     flat_target: bool
 
     def keeps_values(self, name: str) -> bool:
@@ -135,8 +116,12 @@ class Selection:
         origin: str = "",
         first_row: int = 0,
         parts: list[Part] | None = None,
+        times: Mapping[str, TimeKind] | None = None,
     ) -> Chunk:
         """Give the columns their parts. `parts` holds the features if they are already grouped."""
+        times = times or {}
+        if self.marks:
+            columns = {name: self._unmarked(name, part, times) for name, part in columns.items()}
 
         def numbers(name: str, role: str) -> np.ndarray:
             if isinstance(column := columns[name], Coded):
@@ -153,6 +138,10 @@ class Selection:
             extras={name: as_coded(columns[name]) for name in self.extras},
             origin=origin,
             first_row=first_row,
+            times={j: times[name] for j, name in enumerate(self.features) if name in times}
+            if times
+            else {},
+            numbered=self.numbered,
         )
         if self.weights is not None:
             chunk.weights = numbers(self.weights, "weights")
@@ -167,10 +156,11 @@ class Selection:
                 chunk.target = values[0] if self.flat_target else np.array(values, float).T
         return chunk
 
+    def is_carried(self, name: str) -> bool:
+        """Whether a column is only copied to the output of a prediction."""
+        return not self.targets and name in self.extras and name not in self.features
 
-def as_coded(column: Part) -> Coded:
-    if isinstance(column, Coded):
-        return column
-    levels, codes = np.unique(column, return_inverse=True)
-    present = levels == levels  # NaN sorts last
-    return Coded(np.where(present[codes], codes, -1), levels[present])
+    def _unmarked(self, name: str, part: Part, times: Mapping[str, TimeKind]) -> Part:
+        if name in times or self.is_carried(name):
+            return part
+        return self.marks.removed(name, as_coded(part) if self.keeps_values(name) else part)

@@ -1,51 +1,98 @@
-"""What every kind of file offers to the source that reads it."""
+"""What every kind of file offers to the source that reads it, and what it is asked for."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from fastlin.chunk import Chunk
-from fastlin.sources.cells import Kind
-from fastlin.sources.columns import Reader
-from fastlin.sources.selection import Header, Selection
+from fastlin.chunk import Chunk, Coded, Part, TimeKind
+from fastlin.sources.columns import Column, times_among
+from fastlin.sources.header import Header
+from fastlin.sources.location import Location
+from fastlin.sources.selection import Selection
 
-Task = Callable[[], Chunk]  # decodes one chunk, on any thread
+if TYPE_CHECKING:
+    from fastlin.sources.folders import FolderColumns
+    from fastlin.sources.text.cells import Reading
+
+Task = Callable[[], Iterable[Chunk]]  # decodes some rows, on any thread
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The one schema by which a sweep reads every file."""
+
+    selection: Selection
+    first: Header  # of the file that gave the columns their names
+    folders: FolderColumns
+    keeps_empty_rows: bool  # rather than take a row of empty cells for padding
+    drops: bool
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # for text files
+    decimals: Mapping[str, str | None] = field(default_factory=dict)  # by their separator
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The names by which another file's header is known."""
+        return self.selection.used if self.first.named else ()
+
+    def stored(self, file: TableFile) -> list[str]:
+        """The used columns that a file must hold, once it is known to hold them."""
+        file.require_settled()
+        header, first = file.header, self.first
+        if not (first.named and header.named) and header.names != first.names:
+            raise ValueError(
+                f"The columns of {header.origin} cannot be matched with those of {first.origin}. "
+                "Name them in every file, or give all files the same number."
+            )
+        in_path = self.folders.names_for(file.location)
+        names = [name for name in self.selection.used if name not in in_path or header.has(name)]
+        header.require(names)
+        return names
+
+    def chunk(
+        self,
+        columns: Mapping[str, Column],
+        runs: Sequence[tuple[Location, int]],
+        first_row: int = 0,
+        times: Mapping[str, TimeKind] | None = None,
+        parts: list[Part] | None = None,
+        text: Iterable[str] = (),
+    ) -> Chunk:
+        """`runs` says how many rows come from each file. `text` names columns that Arrow coded."""
+        values = {name: column[:] for name, column in columns.items()}
+        for name in text:
+            if isinstance(part := values[name], Coded):
+                values[name] = replace(part, is_text=True)
+        times = {**times_among(columns), **(times or {})}
+        for name in self.selection.used:
+            if name not in values:
+                values[name] = self.folders.column(name, runs)
+                times |= self.folders.time_of(name)
+        starts = [0, *accumulate(n_rows for _, n_rows in runs)]
+        origin = runs[0][0].origin
+        chunk = self.selection.chunk(starts[-1], values, origin, first_row, parts, times)
+        if len(runs) > 1:
+            chunk.files = [
+                (start, own.origin) for start, (own, _) in zip(starts, runs, strict=False)
+            ]
+        return chunk
 
 
 class TableFile(ABC):
-    """One file, as it was when it was opened. It holds no handle, so it can be pickled."""
-
     header: Header  # without names if the file is blank
-    n_rows: int | None = None
 
-    def __init__(self, path: Path) -> None:
-        self.origin, self.path = str(path), path.absolute()
-        self._stamp = self._read_stamp()
+    def __init__(self, location: Location) -> None:
+        self.location, self.origin = location, location.origin
 
     @abstractmethod
-    def tasks(self, selection: Selection, kinds: Mapping[str, Kind]) -> Iterator[Task]:
-        """Cut the file into chunks, at places that depend only on the file and the selection."""
+    def tasks(self, plan: Plan) -> Iterator[Task]:
+        """Read the file, and cut it at places that depend only on it and on the plan."""
 
-    def require_unchanged(self) -> None:
-        if self._read_stamp() != self._stamp:
-            raise ValueError(
-                f"{self.origin} has changed since fastlin.scan opened it. "
-                "Wait until it is written, then scan it again."
-            )
+    def require_settled(self) -> None:  # noqa: B027 (most formats leave no doubt)
+        """Refuse a file whose layout the user must settle."""
 
-    def _read_stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return None
-        return status.st_size, status.st_mtime_ns
-
-    def _chunk(self, table: Any, read: Reader, selection: Selection, first_row: int) -> Chunk:
-        columns = {
-            name: read(table[name], name, selection.keeps_values(name))[:]
-            for name in selection.used
-        }
-        return selection.chunk(len(table), columns, self.origin, first_row)
+    def count_rows(self) -> int | None:
+        return None

@@ -1,0 +1,77 @@
+"""The user's own marks for a missing value: `na_values`."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastlin.chunk import Coded, Part
+from fastlin.sources.header import Header, Key
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    common: tuple[str, ...] | None = None
+    by_column: Mapping[Key, tuple[str, ...]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(na_values: Any) -> Marks:
+        if isinstance(na_values, Mapping):
+            return Marks(None, {key: _as_text(own) for key, own in na_values.items()})
+        return NO_MARKS if na_values is None else Marks(_as_text(na_values))
+
+    def __bool__(self) -> bool:
+        return self.common is not None or bool(self.by_column)
+
+    def matched(self, header: Header, strictly: bool) -> Marks:
+        """These marks by the names of a table's columns, which must all exist if `strictly`."""
+        if not self.by_column:
+            return self
+        by_name: dict[Key, tuple[str, ...]] = {}
+        for key, marks in self.by_column.items():
+            with contextlib.nullcontext() if strictly else contextlib.suppress(ValueError):
+                name = header.find(key)
+                by_name[name] = by_name[header.key_of(name)] = marks
+        return Marks(None, by_name)
+
+    def given_for(self, name: str) -> tuple[str, ...] | None:
+        return self.by_column.get(name, self.common)
+
+    def removed(self, name: str, column: Part) -> Part:
+        """The column with gaps for its marks. A number marks its value, however it is written."""
+        marks = self.given_for(name) or ()
+        values = [value for value in map(_number, marks) if value is not None]
+        if isinstance(column, Coded):
+            marked = [own in marks or _number(own) in values for own in column.levels.tolist()]
+            gaps = np.array([*marked, False])[column.codes]
+            return replace(column, codes=np.where(gaps, -1, column.codes)) if gaps.any() else column
+        with np.errstate(over="ignore"):
+            gaps = np.isin(
+                column, np.array(values, column.dtype if column.dtype.kind == "f" else float)
+            )
+        return np.where(gaps, np.nan, column) if gaps.any() else column
+
+
+NO_MARKS = Marks()
+
+
+def _as_text(marks: Any) -> tuple[str, ...]:
+    listed = list(marks) if isinstance(marks, Iterable) and not isinstance(marks, str) else [marks]
+    if not all(isinstance(mark, str | numbers.Real) for mark in listed):
+        raise ValueError(
+            "na_values must be text or numbers, a list of them, or a dict of those by column, not "
+            f"{marks!r}."
+        )
+    return ("", *(str(mark).strip() for mark in listed))
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,73 @@
+"""Parquet files. pyarrow decodes them page by page, where polars loads whole row groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastlin.sources.batches import usual_rows
+from fastlin.sources.columnar import ColumnarFile
+from fastlin.sources.location import Location
+from fastlin.sources.table_file import Plan
+
+_BUFFER_BYTES = 4 << 10  # for each column; without a buffer, a row group is read whole
+_OPTIONS = {
+    "pre_buffer": False,
+    "coerce_int96_timestamp_unit": "us",  # in nanoseconds, Spark's year 9999 would wrap round
+    "page_checksum_verification": True,
+}
+
+
+class ParquetFile(ColumnarFile):
+    def __init__(self, location: Location, contents: bytes | None = None) -> None:
+        """Give the `contents` of a small file, to spare opening it again."""
+        self._contents = contents
+        super().__init__(location)
+
+    def _open(self, **options: Any) -> pq.ParquetReader:
+        reader = pq.ParquetReader()
+        if self._contents is None:
+            reader.open(
+                pa.OSFile(self.location.path), buffer_size=_BUFFER_BYTES, **_OPTIONS, **options
+            )
+        else:
+            reader.open(pa.py_buffer(self._contents), **_OPTIONS, **options)
+        return reader
+
+    def _read_schema(self) -> pa.Schema:
+        reader = self._open()
+        self._footer, self._reader = reader.metadata, reader if self._contents else None
+        return reader.schema_arrow
+
+    def group_sizes(self) -> list[int]:
+        return [self._footer.row_group(k).num_rows for k in range(self._footer.num_row_groups)]
+
+    def count_rows(self) -> int:
+        return self._footer.num_rows
+
+    def _batches(
+        self, names: list[str], plan: Plan, groups: range | None
+    ) -> Iterator[pa.RecordBatch]:
+        groups = range(self._footer.num_row_groups) if groups is None else groups
+        if not (n_rows := self.count_rows()):
+            return
+        reader, self._reader = self._reader or self._open(metadata=self._footer), None
+        wanted = set(names)
+        leaves = {j: path[0] for j, path in enumerate(reader.column_paths) if path[0] in wanted}
+        # Text arrives as codes, except for identifiers, whose dictionary would grow with the rows.
+        repeating = self.text.intersection(plan.selection.features + plan.selection.labels)
+        coded = [j for j, name in leaves.items() if name in repeating and self._has_dictionary(j)]
+        if coded:
+            reader = self._open(metadata=self._footer, read_dictionary=coded)
+        size = min(usual_rows(plan.selection), n_rows)
+        # Small files are decoded side by side, so threads for their columns would only cost time.
+        in_parallel = self._contents is None
+        yield from reader.iter_batches(size, groups, list(leaves), in_parallel)
+
+    def _has_dictionary(self, leaf: int) -> bool:
+        """Arrow cannot give codes for text in a delta encoding."""
+        groups = map(self._footer.row_group, range(self._footer.num_row_groups))
+        return not any("DELTA" in own for group in groups for own in group.column(leaf).encodings)

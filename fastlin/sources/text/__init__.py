@@ -1,0 +1,1 @@
+"""CSV and TSV files: their records, their layout and what their cells mean."""
