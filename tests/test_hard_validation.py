@@ -1,5 +1,6 @@
 """RidgeCV and cross_validate have the accuracy and the warnings of `fit`, in linear memory."""
 
+import contextlib
 import tracemalloc
 from fractions import Fraction
 
@@ -9,9 +10,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import easy_problem, random_weights, split, svd_least_squares
 from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 
 import fastlin
 from fastlin import LinearRegression, RankWarning, Ridge, RidgeCV, cross_validate, evaluate
+from fastlin.estimators.wide_validation import WideValidation
 from fastlin.passes.moments import MomentsPass
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -166,3 +170,87 @@ def test_memory_is_linear_in_the_targets(call):
     terms, targets = easy_problem(300, 10, 3000)
     call(terms, targets[:, :2])
     assert peak_bytes(call, terms, targets) < 8 * targets.nbytes
+
+
+def wide_problem(kind):
+    terms, y = easy_problem(24, 130, 2)
+    if kind == "centred":
+        terms -= terms.mean(axis=0)
+    elif kind == "repeated row":
+        terms[1] = terms[0]
+    elif kind == "far":
+        terms += 1e6
+    return terms, y, np.where(np.arange(24) == 5, 0, random_weights(24))
+
+
+def assert_same_choice(found, expected):
+    assert_array_equal(found.alpha_, expected.alpha_)
+    for name in "cv_scores_", "coef_", "intercept_":
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["plain", "centred", "repeated row", "far"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"fit_intercept": False, "scoring": "r2"},
+        {"alpha_per_target": True, "scoring": "neg_mean_squared_error"},
+        {"cv": 3},
+        {"cv": ShuffleSplit(2, random_state=0), "scoring": "neg_mean_squared_error"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_wide_data_give_the_general_methods_choice(options, kind, monkeypatch):
+    data, model = wide_problem(kind), RidgeCV([1e-5, 3.0, 1e3], **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(WideValidation, "of", lambda *_: None)
+        expected = clone(model).fit(*data)
+    assert_same_choice(model.fit(*data), expected)
+
+
+def test_wide_data_take_any_penalty():
+    y = np.random.default_rng(1).normal(size=30)
+    scores = RidgeCV([1e-200, 1e-14, 1e-3]).fit(COUNTS, y).cv_scores_
+    assert_allclose(scores, scores[2], rtol=1e-10, equal_nan=False)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 2.0, [0.5, 30.0]], ids=str)
+def test_folds_of_wide_data(alpha):
+    terms, y, w = wide_problem("plain")
+    with pytest.warns(RankWarning) if alpha == 0 else contextlib.nullcontext():
+        found = cross_validate(Ridge(alpha), terms, y, w, cv=3)
+    for k, (train, test) in enumerate(KFold(3).split(terms)):
+        peer = linear_model.Ridge(np.maximum(alpha, 1e-11)).fit(terms[train], y[train], w[train])
+        squared = np.average((y[test] - peer.predict(terms[test])) ** 2, 0, w[test]).mean()
+        expected = squared, peer.score(terms[test], y[test], w[test]), np.count_nonzero(w[test])
+        assert_allclose([found[name][k] for name in ("squared_error", "r2", "n_obs")], expected)
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+def test_very_wide_data_need_no_square_matrix(cv, tmp_path):
+    terms, y = easy_problem(20, 25_000)
+    model, peer = RidgeCV([1e3, 1e5], cv=cv), linear_model.RidgeCV([1e3, 1e5], cv=cv).fit(terms, y)
+    model.fit(terms, y).save(tmp_path / "model")
+    assert peak_bytes(model.fit, terms, y) < 20 * terms.nbytes
+    assert peak_bytes(cross_validate, Ridge(), terms, y) < 20 * terms.nbytes
+    assert model.best_score_ == pytest.approx(peer.best_score_, rel=1e-8)
+    assert_allclose(fastlin.load(tmp_path / "model").coef_, peer.coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_wide_data_with_a_category(cv):
+    terms, y = easy_problem(21, 1100)
+    frame = pd.DataFrame(terms).add_prefix("x").assign(kind=list("pqr") * 7)
+    expected = RidgeCV(cv=cv).fit(pd.get_dummies(frame, drop_first=True), y)
+    assert_same_choice(RidgeCV(cv=cv).fit(frame, y), expected)
+
+
+def test_without_an_intercept_folds_have_every_level():
+    frame = pd.DataFrame({"kind": np.array(list("pqr"))[np.arange(len(X)) % 3], "a": X[:, 0]})
+    terms = np.column_stack([pd.get_dummies(frame.kind), X[:, 0]])
+    found = cross_validate(LinearRegression(fit_intercept=False), frame, Y, cv=4)["r2"]
+    peer = linear_model.LinearRegression(fit_intercept=False)
+    assert_allclose(found, cross_val_score(peer, terms, Y, cv=4))
+    errors = [exact_left_out_error(terms, Y, WEIGHTS, alpha, False) for alpha in (0.1, 1, 10)]
+    assert_allclose(-RidgeCV(fit_intercept=False).fit(frame, Y, WEIGHTS).cv_scores_, errors)

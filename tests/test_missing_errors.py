@@ -277,3 +277,16 @@ def test_a_column_of_rounding_leaves_the_other_errors(kind, make, n_rows):
         assert_allclose(
             se[known], make().fit(terms, y).summary(terms, y, **options).se[known], 1e-5
         )
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC0"}, ROBUST[1]], ids=lambda o: o.get("cov"))
+@pytest.mark.parametrize("logistic", [False, True])
+def test_without_an_intercept_every_level_has_an_error(logistic, options):
+    frame = pd.DataFrame({"site": SITE.astype(str), "a": X[:, 0]})
+    terms, y = np.column_stack([np.eye(6)[SITE], X[:, 0]]), LABELS if logistic else Y
+    model = (logit if logistic else LinearRegression)(fit_intercept=False).fit(frame, y)
+    peer = (sm.GLM(y, terms, sm.families.Binomial()) if logistic else sm.OLS(y, terms)).fit(
+        cov_type=options.get("cov", "nonrobust"),
+        cov_kwds={"groups": options["groups"]} if "groups" in options else None,
+    )
+    assert_allclose(model.summary(frame, y, **options).se, peer.bse, rtol=1e-5)

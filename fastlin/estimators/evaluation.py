@@ -13,10 +13,11 @@ from fastlin.block import Pass
 from fastlin.estimators.base import Model, warn_of_collinearity
 from fastlin.estimators.classifier import Classifier, ProbabilisticClassifier
 from fastlin.estimators.discriminant import DiscriminantAnalysis, design_and_classes
-from fastlin.estimators.folds import Split, split_rows, sum_folds, sweeps_twice
+from fastlin.estimators.folds import Split, reusable, split_rows, sum_folds, sweeps_twice
 from fastlin.estimators.learned import Learned
 from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
 from fastlin.estimators.regression import LeastSquares, Regressor, in_terms
+from fastlin.estimators.wide_validation import WideValidation
 from fastlin.models.tables import gaussian_log_likelihood
 from fastlin.models.validation import HeldOut
 from fastlin.passes.folds import FoldsPass
@@ -24,6 +25,8 @@ from fastlin.passes.linear import LinearMap
 from fastlin.passes.losses import ErrorsPass, Losses, MistakesPass
 from fastlin.passes.moments import MomentsPass
 from fastlin.sweep import Sweep
+
+_SHORTEST = "the folds concerned got the shortest that fit"
 
 
 def evaluate(model: Model, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
@@ -94,16 +97,16 @@ def cross_validate(
     if isinstance(model, DiscriminantAnalysis):
         model._require_one_pass()
     settings, source = model._settings(), as_source(X, y, sample_weight)
-    sweep = model._first_sweep(source, repeated=sweeps_twice(source, isinstance(model, Classifier)))
+    labelled = isinstance(model, Classifier)
+    sweep = model._first_sweep(source, sweeps_twice(source, labelled), wide=not labelled)
     if sweep is None:
         raise no_rows(sweep)
     if isinstance(model, LeastSquares):
-        split, folds = _regression_folds(model, settings, sweep, cv, X, y)
+        given = model, settings, sweep, reusable(cv), X, y
+        folds = _wide_folds(*given) or _regression_folds(*given)
     else:
         split = split_rows(sweep, model._pass(), cv, X, y)
         folds = _class_folds(model, _learned(sweep, settings, split), split, sweep)
-    for losses, test in zip(folds, split.test, strict=True):
-        losses["n_obs"] = test.n_rows
     return {name: np.array([losses[name] for losses in folds]) for name in folds[0]}
 
 
@@ -114,10 +117,33 @@ def _learned(sweep: Sweep, settings: dict[str, Any], split: Split[Any]) -> Learn
     )
 
 
+def _wide_folds(
+    model: LeastSquares, settings: dict[str, Any], sweep: Sweep, cv: Any, X: Any, y: Any
+) -> list[dict[str, Any]] | None:
+    alphas = np.ravel(settings["alpha"])
+    wide = WideValidation.of(sweep, model.solver, settings["fit_intercept"])
+    if not (wide and len(alphas) in (1, wide.target_moments().n_targets)):
+        return None
+    if not (folds := wide.folds(alphas[None], cv, X, y)):
+        return None
+    undetermined = np.arange(0 if alphas.all() else wide.design.layout.n_terms)
+    warn_of_collinearity(wide.design, undetermined, _SHORTEST)
+    return [
+        {
+            "squared_error": fold.squared_error.mean(),
+            "r2": fold.r2.mean(),
+            "train_squared_error": fold.train_squared_error.mean(),
+            "n_obs": fold.n_obs,
+        }
+        for fold in folds
+    ]
+
+
 def _regression_folds(
     model: LeastSquares, settings: dict[str, Any], sweep: Sweep, cv: Any, X: Any, y: Any
-) -> tuple[Split[Any], list[dict[str, Any]]]:
+) -> list[dict[str, Any]]:
     """With the retry and the warning of `fit`, for any fold that needs them."""
+    sweep.encoding.design.require_room(())
     replayable = sweep.source.replayable
     split = split_rows(sweep, MomentsPass(model.solver, not replayable), cv, X, y)
     design = in_terms(sweep.encoding.design, split.whole)[0]
@@ -127,8 +153,8 @@ def _regression_folds(
         split = sum_folds(sweep, MomentsPass("exact"), split.folds)
         scored = _score_folds(model, whole, split)
     undetermined = np.unique(np.concatenate([fold.undetermined for fold in scored]))
-    warn_of_collinearity(design, undetermined, "the folds concerned got the shortest that fit")
-    return split, [fold.losses for fold in scored]
+    warn_of_collinearity(design, undetermined, _SHORTEST)
+    return [fold.losses for fold in scored]
 
 
 class _Fold(NamedTuple):
@@ -148,7 +174,12 @@ def _score_folds(model: LeastSquares, whole: Learned, split: Split[Any]) -> list
         trained = np.mean([fit.rss for fit in fits]) / train.weight * train.scale[0]
         folds.append(
             _Fold(
-                losses={"squared_error": squared, "r2": r2, "train_squared_error": trained},
+                losses={
+                    "squared_error": squared,
+                    "r2": r2,
+                    "train_squared_error": trained,
+                    "n_obs": test.n_rows,
+                },
                 undetermined=max((fit.undetermined for fit in fits), key=len),
                 needs_exact_sums=any(fit.needs_exact_sums() for fit in fits),
             )
@@ -170,4 +201,4 @@ def _class_folds(
     sweep.encoding = replace(sweep.encoding, design=design, unseen="reference")
     sums = sweep.reduce(FoldsPass(model._pass(), split.folds, passes))
     assert sums is not None
-    return [_class_losses(sums[k]) for k in passes]
+    return [_class_losses(sums[k]) | {"n_obs": test.n_rows} for k, test in enumerate(split.test)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -33,11 +33,16 @@ def sweeps_twice(source: Source, labelled: bool) -> bool:
     return labelled or source.missing == "drop" or source.count_rows() is None
 
 
+def reusable(cv: Any) -> Any:
+    """`cv`, in a form that can be used more than once."""
+    return list(cv) if isinstance(cv, Iterator) else cv
+
+
 def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Split[State]:
     """`cv` is a number of folds or, for data in memory, a splitter or a list of (train, test)."""
     if not isinstance(cv, numbers.Number):
-        listed = _listed(cv, X, y, sweep.source.count_rows() or 0)
-        return sum_folds(sweep, task, ListedFolds(listed))
+        positions = _positions(cv, X, y, sweep.source.count_rows() or 0)
+        return sum_folds(sweep, task, ListedFolds(positions))
     require_number("cv", cv, 2, MAX_FOLDS, whole=True)
     n_folds = int(cv)  # type: ignore[call-overload]
     return sum_folds(sweep, task, ContiguousFolds(n_folds, _counts(sweep, task)))
@@ -69,7 +74,7 @@ def _counts(sweep: Sweep, task: Pass[Any]) -> Counts | int:
     return sum(own[None] for own in counts.values())  # a total holds for any chunks
 
 
-def _listed(cv: Any, X: Any, y: Any, n_rows: int) -> dict[Hashable, np.ndarray]:
+def _positions(cv: Any, X: Any, y: Any, n_rows: int) -> dict[Hashable, np.ndarray]:
     if isinstance(X, Source):
         raise ValueError(
             "A splitter needs X and y in memory. With a source, give cv a number of folds."

@@ -10,11 +10,12 @@ import numpy as np
 
 from fastlin.errors import RankWarning
 from fastlin.estimators.base import Fitted
-from fastlin.estimators.folds import split_rows, sweeps_twice
+from fastlin.estimators.folds import reusable, split_rows, sweeps_twice
 from fastlin.estimators.learned import Learned
 from fastlin.estimators.parameters import flag, require_choice, require_number
 from fastlin.estimators.reading import as_source, no_rows, reduce_or_refuse
-from fastlin.estimators.regression import Regressor, in_terms
+from fastlin.estimators.regression import Regressor, Ridge, in_terms
+from fastlin.estimators.wide_validation import WideValidation
 from fastlin.models.least_squares import fit_least_squares
 from fastlin.models.validation import HeldOut, LeftOut, error_unit, leave_one_out_errors
 from fastlin.moments import Moments
@@ -68,35 +69,68 @@ class RidgeCV(Regressor):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
         settings, source = self._settings(), as_source(X, y, sample_weight)
-        sweep = self._first_sweep(source, repeated=self.cv is None or sweeps_twice(source, False))
+        repeated = self.cv is None or sweeps_twice(source, False)
+        sweep = self._first_sweep(source, repeated, wide=True)
         if sweep is None:
             raise no_rows(sweep)
         alphas = np.ravel(self.alphas).astype(float)
-        task = MomentsPass(last_chance=not source.replayable)
-        moments, scores = (
-            self._leave_one_out(sweep, task, alphas)
-            if self.cv is None
-            else self._k_fold(sweep, task, alphas, X, y)
-        )
+        cv = reusable(self.cv)
+        wide = WideValidation.of(sweep, "auto", self.fit_intercept)
+        found = self._scores_if_wide(wide, alphas, cv, X, y) if wide else None
+        if found is None:
+            sweep.encoding.design.require_room(())
+            task, wide = MomentsPass(last_chance=not source.replayable), None
+            found = (
+                self._leave_one_out(sweep, task, alphas)
+                if cv is None
+                else self._k_fold(sweep, task, alphas, cv, X, y)
+            )
+        moments, scores = found
         if not (flag("alpha_per_target", self.alpha_per_target) and moments.n_targets > 1):
             scores = scores.mean(axis=1)
         settings["alpha"] = alphas[np.nanargmax(scores, axis=0)]
-        if self.scoring == "neg_mean_squared_error" or (self.scoring is None and self.cv is None):
+        if not self._scores_by_r2:
             with np.errstate(over="ignore", under="ignore"):
                 scores = scores / error_unit(moments) / error_unit(moments)
-        learned = Learned(
-            sweep.encoding.design, settings, moments.n_rows, sweep.n_dropped, sweep.target, moments
-        )
-        design, fits = self._fits(learned)
-        if source.replayable and any(fit.needs_exact_sums() for fit in fits):
-            learned.state = reduce_or_refuse(sweep, MomentsPass("exact"))
-            design, fits = self._fits(learned)
-        learned.solution = self._present(learned, design, fits)
+        learned = self._fit_chosen(sweep, settings, None if wide else moments)
+        assert learned.solution is not None
         learned.solution.attributes.update(
             alpha_=settings["alpha"], best_score_=np.nanmax(scores, axis=0), cv_scores_=scores
         )
         self._learned = learned
         return self
+
+    @property
+    def _scores_by_r2(self) -> bool:
+        return self.scoring == "r2" or (self.scoring is None and self.cv is not None)
+
+    def _fit_chosen(self, sweep: Sweep, settings: dict[str, Any], state: Moments | None) -> Learned:
+        """As Ridge would. Wide data come without their moments."""
+        if state is None and (wide := Ridge()._fit_if_wide(sweep, settings)):
+            return wide
+        state = state or reduce_or_refuse(sweep, MomentsPass())
+        learned = Learned(
+            sweep.encoding.design, settings, state.n_rows, sweep.n_dropped, sweep.target, state
+        )
+        design, fits = self._fits(learned)
+        if sweep.source.replayable and any(fit.needs_exact_sums() for fit in fits):
+            learned.state = reduce_or_refuse(sweep, MomentsPass("exact"))
+            design, fits = self._fits(learned)
+        learned.solution = self._present(learned, design, fits)
+        return learned
+
+    def _scores_if_wide(
+        self, wide: WideValidation, alphas: np.ndarray, cv: Any, X: Any, y: Any
+    ) -> tuple[Moments, np.ndarray] | None:
+        moments = wide.target_moments()
+        if cv is None:
+            left_out = wide.leave_one_out(alphas) if moments.n_rows > 1 else None
+            return (moments, self._left_out_scores(left_out, moments, alphas)) if left_out else None
+        if not (folds := wide.folds(alphas[:, None], cv, X, y, error_unit(moments))):
+            return None
+        self._require_r2([fold.n_obs for fold in folds])
+        scores = [fold.r2 if self._scores_by_r2 else -fold.squared_error for fold in folds]
+        return moments, np.mean(scores, axis=0)
 
     def _leave_one_out(
         self, sweep: Sweep, task: MomentsPass, alphas: np.ndarray
@@ -110,49 +144,57 @@ class RidgeCV(Regressor):
         left_out = leave_one_out_errors(
             sweep.settled(design), moments, design.layout, self.fit_intercept, alphas
         )
-        _report_lone_row(left_out, alphas)
+        return state, self._left_out_scores(left_out, moments, alphas)
+
+    def _left_out_scores(
+        self, left_out: LeftOut, moments: Moments, alphas: np.ndarray
+    ) -> np.ndarray:
+        _report_lost_scores(left_out, alphas)
         errors = left_out.errors
         # scikit-learn divides by the number of rows by default, but its scorers by their weight.
         if self.scoring is None:
-            return state, -errors / moments.n_rows
+            return -errors / moments.n_rows
         if self.scoring == "neg_mean_squared_error":
-            return state, -errors / moments.weight * moments.scale[0]
+            return -errors / moments.weight * moments.scale[0]
         m = 1 + moments.n_features
         gain = error_unit(moments) / moments.scale[m:]
         total = moments.centred()[1].rounded[m:, -1] / moments.scale[0] * gain * gain
-        return state, np.where(np.isnan(errors), np.nan, explained_share(errors, total))
+        return np.where(np.isnan(errors), np.nan, explained_share(errors, total))
 
     def _k_fold(
-        self, sweep: Sweep, task: MomentsPass, alphas: np.ndarray, X: Any, y: Any
+        self, sweep: Sweep, task: MomentsPass, alphas: np.ndarray, cv: Any, X: Any, y: Any
     ) -> tuple[Moments, np.ndarray]:
-        split = split_rows(sweep, task, self.cv, X, y)
+        split = split_rows(sweep, task, cv, X, y)
         design = in_terms(sweep.encoding.design, split.whole)[0]
-        by_r2, unit, scores = self.scoring != "neg_mean_squared_error", error_unit(split.whole), []
-        if by_r2 and min(test.n_rows for test in split.test) < 2:
-            raise ValueError(
-                "A fold has only one row, which has no R². Use fewer folds, cv=None or "
-                "scoring='neg_mean_squared_error'."
-            )
+        unit, scores = error_unit(split.whole), []
+        self._require_r2([test.n_rows for test in split.test])
         for train, test in zip(split.train, split.test, strict=True):
             train, held_out = in_terms(design, train)[1], HeldOut(in_terms(design, test)[1])
             fits = (fit_least_squares(train, self.fit_intercept, alpha) for alpha in alphas)
             squared, r2 = np.stack([held_out.errors(fit, unit) for fit in fits], axis=1)
-            scores.append(r2 if by_r2 else -squared)
+            scores.append(r2 if self._scores_by_r2 else -squared)
         return split.whole, np.mean(scores, axis=0)
 
+    def _require_r2(self, fold_sizes: list[int]) -> None:
+        if self._scores_by_r2 and min(fold_sizes) < 2:
+            raise ValueError(
+                "A fold has only one row, which has no R². Use fewer folds, cv=None or "
+                "scoring='neg_mean_squared_error'."
+            )
 
-def _report_lone_row(left_out: LeftOut, alphas: np.ndarray) -> None:
-    if left_out.lone_row is None:
+
+def _report_lost_scores(left_out: LeftOut, alphas: np.ndarray) -> None:
+    if not (lost := np.isnan(left_out.errors).any(axis=1)).any():
         return
-    lost = np.isnan(left_out.errors).any(axis=1)
     cause = (
-        f"Row {left_out.lone_row} alone determines a coefficient, and alpha={alphas[lost].max():g} "
-        "is too small to keep its leverage from 1, so its leave-one-out error is lost in rounding"
+        f"alpha={alphas[lost].max():g} is so small that leave-one-out errors are lost in rounding"
     )
+    if left_out.lone_row is not None:
+        cause = f"Row {left_out.lone_row} alone determines a coefficient, and {cause}"
     if lost.all():
         raise ValueError(f"{cause}. Give larger alphas.")
     warnings.warn(
         f"{cause}. {lost.sum()} of alphas got the score NaN. Raise the least alpha.",
         RankWarning,
-        stacklevel=4,
+        stacklevel=5,
     )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastlin.block import Rows, State
+from fastlin.block import Block, Rows, State
 from fastlin.layout import Layout
+from fastlin.linalg.cholesky import Cholesky
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.moments import EXACT, Moments
@@ -63,8 +64,8 @@ def error_unit(moments: Moments) -> float:
 @dataclass(slots=True)
 class LeftOut:
     # The sum over rows of w (y - prediction without that row)^2, as (alphas, targets).
-    errors: np.ndarray  # NaN for a penalty so small that the row below is fitted exactly
-    lone_row: int | None = None
+    errors: np.ndarray  # NaN for a penalty so small that rounding swamps some row's error
+    lone_row: int | None = None  # such a row, if it is known
 
 
 def leave_one_out_errors(
@@ -139,3 +140,42 @@ def _errors_near_leverage_one(
         return np.full(len(scale) - m, np.nan), int(rows.numbers[room.argmin()])
     errors = residuals.rounded / room[:, None] * (unit / scale[m:])
     return (rows.weights[:, None] * errors**2).sum(axis=0), None
+
+
+def leave_one_out_among_rows(
+    pool: Rows,
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    fit_intercept: bool,
+    alphas: np.ndarray,
+) -> LeftOut | None:
+    """For wide data, where every leverage is near 1. None if the values are extreme.
+
+    With P = (X X' + alpha / w)^-1, row i's error is (P y)_i / P_ii, in which nothing cancels. An
+    intercept takes P 1 1' P / 1' P 1 from P.
+    """
+    n, p = x.shape
+    moments = pool.holding(Block(p, [x.T])).reduce(MomentsPass())
+    with np.errstate(over="ignore"):
+        slacks = alphas[:, None] / weights
+    if moments is None or (moments.scale != 1).any() or not slacks.max() < 1e200:
+        return None
+    products = moments.uncentred()[1][1:, 1:-1]
+    if fit_intercept:  # it absorbs this constant, which keeps centred rows from being dependent
+        products += products.rounded.diagonal().mean(keepdims=True) / n
+    errors = np.full((len(alphas), y.shape[1]), np.nan)
+    for a, slack in enumerate(slacks):
+        kernel = products.copy()
+        kernel[np.diag_indices(n)] += slack
+        factor = Cholesky(kernel, _LEAST_ROOM * kernel.rounded.diagonal())
+        if factor.rank < n:
+            continue
+        solved, diagonal = factor.solve(Wide.of(y.T)), (factor.whitener() ** 2).sum(axis=0)
+        if fit_intercept:
+            for_ones = factor.solve(Wide.of(np.ones((1, n))))
+            shares = for_ones / for_ones.sum()
+            solved -= solved.sum()[:, None] * shares
+            diagonal -= (for_ones * shares).rounded[0]
+        errors[a] = (weights * (solved.rounded / diagonal) ** 2).sum(axis=1)
+    return LeftOut(errors)

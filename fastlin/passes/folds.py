@@ -59,6 +59,16 @@ class CountPass(_Delegate[Counts]):
         return a | b
 
 
+class RowNumbersPass(Pass[np.ndarray]):
+    """The positions of the rows in their source."""
+
+    def summarise(self, block: Block) -> np.ndarray:
+        return block.first_row + block.existing_rows()
+
+    def merge(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.concatenate([a, b])
+
+
 class ContiguousFolds:
     """KFold, or with labels StratifiedKFold: each class's rows are dealt out in runs."""
 
