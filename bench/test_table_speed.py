@@ -123,6 +123,22 @@ def test_parquet(race, write, codec):
     race.against({"pandas with scikit-learn": whole}, faster=8)
 
 
+def test_many_small_files(race, tmp_path):
+    X, y, *_ = Problem(1_000_000, 20).regression()
+    for k, part in enumerate(pl.DataFrame(X).with_columns(y=y).iter_slices(1000)):
+        pq.write_table(part.to_arrow(), tmp_path / f"part-{k}.parquet")
+
+    def polars_whole():
+        table = pl.read_parquet(tmp_path / "*.parquet").select(pl.lit(1.0), pl.all())
+        with threadpool_limits(1):
+            products = (Z := table.to_numpy()).T @ Z
+        return np.linalg.solve(products[:-1, :-1], products[:-1, -1])[1:]
+
+    coef = race.run("1,000 Parquet files of 1,000 × 20", partial(fit_file, tmp_path))
+    assert coef == pytest.approx(polars_whole())
+    race.against({"polars read_parquet and Z.T @ Z": polars_whole}, faster=1)
+
+
 def test_csv(race, write):
     path = write(1_000_000, "csv")
     coef = race.run("CSV, 1,000,000 × 20", partial(fit_file, path))

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+__version__ = "0.2.0"
+
 # Names load on first use, so that lstsq imports neither scikit-learn nor a file reader.
 _HOMES = {
     "Categorical": "features.categories",

@@ -9,9 +9,9 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
+from fastlin import __version__
 from fastlin.cli import bench, evaluate, fit, predict
 
 COMMANDS = {"fit": fit, "predict": predict, "evaluate": evaluate, "bench": bench}
@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastlin", description="Fast, accurate linear models for files of any length."
     )
-    parser.add_argument("--version", action="version", version=f"fastlin {version('fastlin')}")
+    parser.add_argument("--version", action="version", version=f"fastlin {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         module.configure(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
