@@ -106,7 +106,7 @@ class Tasks:
             self.encoder.explain(rows)
 
     def reduce(
-        self, task: Pass[State], n_threads: int, advance: Callable[[int], Any] | None = None
+        self, task: Pass[State], n_jobs: int | None, advance: Callable[[int], Any] | None = None
     ) -> Tally[State]:
         def summarise(index: int) -> Tally[Any]:
             tally = self.visit(
@@ -119,7 +119,7 @@ class Tasks:
         if len(self.slices) == 1:
             return summarise(0)
         # Each thread holds several double-double matrices of this width.
-        n_threads = min(n_threads, memory_bytes() // (256 * self.width**2))
+        n_threads = min(thread_count(n_jobs), memory_bytes() // (256 * self.width**2))
         merged = reduce_tasks(summarise, lambda a, b: a.merge(b, task), len(self.slices), n_threads)
         return merged or Tally(None)
 
@@ -156,7 +156,7 @@ class Sweep:
         request: Request | None = None,
     ) -> None:
         self.source, self.encoding = source, encoding
-        self.n_jobs, self.n_threads, self.verbose = n_jobs, thread_count(n_jobs), verbose
+        self.n_jobs, self.verbose = n_jobs, verbose
         self.request = request or encoding.design.request(encoding.target)
         self.n_dropped = 0
         self._seen: Seen | None = None
@@ -243,6 +243,10 @@ class Sweep:
         return progress_bar(lambda: self._n_read or self.source.count_rows(), self.encoding.model)
 
     @property
+    def n_threads(self) -> int:
+        return thread_count(self.n_jobs)
+
+    @property
     def in_memory(self) -> bool:
         return self.source.in_memory
 
@@ -287,7 +291,7 @@ class Sweep:
         total: Tally[State] = Tally(None)
         with self._progress() as advance:
             for tasks in self._tasks(task):
-                total = total.merge(tasks.reduce(task, self.n_threads, advance), task)
+                total = total.merge(tasks.reduce(task, self.n_jobs, advance), task)
                 design = self.encoding.design
                 if total.state is not None and design.categoricals and design.levels is None:
                     design.require_room(task.levels(total.state))
@@ -310,7 +314,7 @@ class Sweep:
         """The rule's output for each chunk. Rows that were dropped keep their place."""
         with self._progress() as advance:
             for chunk, _ in self._chunks(Seen()):
-                yield map_chunk(self.encoding, self.source.missing, rule, self.n_threads, chunk)
+                yield map_chunk(self.encoding, self.source.missing, rule, self.n_jobs, chunk)
                 if advance:
                     advance(chunk.n_rows)
 
@@ -321,7 +325,7 @@ class Sweep:
 
 
 def map_chunk(
-    encoding: Encoding, missing: Missing, rule: RowRule, n_threads: int, chunk: Chunk
+    encoding: Encoding, missing: Missing, rule: RowRule, n_jobs: int | None, chunk: Chunk
 ) -> np.ndarray:
     out: np.ndarray = np.empty((chunk.n_rows, rule.n_outputs), rule.dtype)
     encoder = Encoder(encoding, chunk, missing)
@@ -339,5 +343,5 @@ def map_chunk(
         except NotFinite:
             encoder.explain(rows)
 
-    run_tasks(run, len(slices), n_threads)
+    run_tasks(run, len(slices), thread_count(n_jobs) if len(slices) > 1 else 1)
     return out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -13,7 +13,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from fastlin.chunk import Missing, Request
+from fastlin.chunk import Chunk, Missing, Request
 from fastlin.sources.arrays import ArraySource
 from fastlin.sources.base import Source, is_dask
 from fastlin.sources.dask_order import (
@@ -29,7 +29,7 @@ from fastlin.sources.dask_order import (
 )
 from fastlin.sources.dask_partitions import Partition, PartitionedSource, Partitions, defer
 from fastlin.sources.frames import FrameSource
-from fastlin.sources.selection import Roles
+from fastlin.sources.selection import Roles, Selection
 
 _ONE_FRAME = "take all the columns from one Dask frame, without converting them to arrays"
 _GROUPS_BY_NAME = "scan the frame and give the name of the column"
@@ -47,19 +47,32 @@ class DaskFrameSource(PartitionedSource):
         self.frame, self.roles, self.missing, self.client = frame, roles, missing, client
 
     def partitions(self, request: Request) -> Partitions:
-        frame, roles, header = self.frame, self.roles, FrameSource(self.frame._meta).header
-        used = roles.select(header, request)
-        if header.named:  # so that Dask reads no other column
-            frame = frame[list(used.used)]
-            target = used.targets[0] if used.targets and used.flat_target else used.targets or None
-            roles = Roles(target, used.features, used.weights)
-        make = partial(
-            FrameSource, target=roles.target, weights=roles.weights, features=roles.features
-        )
-        return _Pieces(frame).partitions(make)
+        frame, header = self.frame, FrameSource(self.frame._meta).header
+        selection = self.roles.select(header, request)
+        used = set(selection.used)
+        labels = [
+            own for own, name in zip(frame.columns, header.names, strict=True) if name in used
+        ]
+        if len(labels) < len(header.names):  # so that Dask reads no other column
+            frame = frame[labels]
+        return _Pieces(frame).partitions(partial(_SelectedFrame, selection))
 
     def require_fixed_order(self, partner: str, cure: str) -> None:
         _Pieces(self.frame).require_fixed_order("the frame", partner, cure)
+
+
+class _SelectedFrame(FrameSource):
+    """A partition, of which the columns were chosen for the whole frame."""
+
+    def __init__(self, selection: Selection, frame: Any) -> None:
+        super().__init__(frame)
+        self.selection = selection
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        if self.is_nothing:
+            return iter(())
+        self.header.require(self.selection.used)
+        return self.read(self.selection)
 
 
 class DaskArraySource(PartitionedSource):
