@@ -7,6 +7,7 @@ import numpy as np
 from fastlin.block import Block
 from fastlin.chunk import width_of
 from fastlin.kernels import gram, survey
+from fastlin.kernels.panel import Reader
 
 # Each type's machine epsilon, which is about five times the typical error of one rounding. float32
 # gets more, since long computations are done in it and it has digits to spare.
@@ -37,22 +38,35 @@ def of_matrix(values: np.ndarray) -> np.ndarray:
 
 
 def coarsest(block: Block) -> float:
-    return max([of_type(array.dtype) for array in block.features], default=DOUBLE)
+    error = DOUBLE
+    for array in block.features:
+        error = max(error, of_type(array.dtype))
+    return error
 
 
-def of_terms(block: Block, narrow_types: bool = True) -> np.ndarray:
-    """The precision of a block's numeric terms. Whole numbers that their type holds are exact."""
-    narrow = narrow_types and coarsest(block) > DOUBLE
-    if not (narrow or block.low):
+def of_terms(block: Block, reader: Reader | None = None) -> np.ndarray:
+    """The precision of a block's numeric terms. Whole numbers that their type holds are exact.
+
+    `reader` spares making one, and may have the targets too.
+    """
+    if coarsest(block) == DOUBLE:
+        return as_double(block)
+    reader = reader or block.feature_reader(0)
+    limits, precision, start = np.zeros(reader.width), np.empty(reader.width), 1
+    for array in block.features:
+        columns = slice(start, start := start + width_of(array))
+        limits[columns] = _LARGEST_EXACT.get(array.dtype.char, 0.0)
+        precision[columns] = of_type(array.dtype)
+    survey.keep_whole(reader.table, gram.identity_frame(reader.width), limits, reader.panel())
+    precision[limits > 0] = DOUBLE
+    return np.where(as_double(block), precision[1:start], 0.0) if block.low else precision[1:start]
+
+
+def as_double(block: Block) -> np.ndarray:
+    """The precision of the terms if they were all float64, but for those held in double-double."""
+    if not block.low:
         return ALL_DOUBLE
-    widths = [width_of(array) for array in block.features]
-    precision = np.full(sum(widths), DOUBLE)
-    if narrow:
-        types = [array.dtype for array in block.features]
-        limits = np.repeat([0.0, *(_LARGEST_EXACT.get(t.char, 0.0) for t in types)], [1, *widths])
-        reader = block.feature_reader(0)
-        survey.keep_whole(reader.table, gram.identity_frame(reader.width), limits, reader.panel())
-        np.copyto(precision, np.repeat(list(map(of_type, types)), widths), where=limits[1:] == 0)
-    for first, low in block.low:  # these terms are held in double-double
+    precision = np.full(sum(map(width_of, block.features)), DOUBLE)
+    for first, low in block.low:
         precision[first : first + low.shape[1]] = 0.0
     return precision

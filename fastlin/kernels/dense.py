@@ -144,6 +144,15 @@ def centre(gram: np.ndarray, shift: np.ndarray, moves: np.ndarray, mean: np.ndar
         moves[0, j], moves[1, j] = (-gap[0], -gap[1]) if j else (0.0, 0.0)
 
 
+@brief
+def noise_floor(squares: np.ndarray, tolerance: float) -> None:
+    """`linalg.cholesky.noise_floor` of the two rows of `squares`, into the first."""
+    for j in range(squares.shape[1]):
+        own, rounding = squares[0, j], 3e-30 * squares[1, j]
+        floor = max(min(rounding, 1e-20 * own), tolerance * tolerance * own)
+        squares[0, j] = floor if own > rounding / 64 else np.inf
+
+
 @kernel
 def factorise(
     matrix: np.ndarray,

@@ -25,9 +25,10 @@ def noise_floor(
     that centring removed. It stays low enough for a condition number of 1e9, unless the column
     varies only in its last bit.
     """
-    rounding = 3e-30 * offset_squares
-    floor = np.maximum(np.minimum(rounding, 1e-20 * squares), tolerance**2 * squares)
-    return np.where(squares > rounding / 64, floor, np.inf)
+    both = np.empty((2, len(squares)))
+    both[0], both[1] = squares, offset_squares
+    dense.noise_floor(both, tolerance)
+    return both[0]
 
 
 class Cholesky:

@@ -108,7 +108,8 @@ class _Gaussian:
 
     def may_hold_noise(self, moments: Moments, order: np.ndarray) -> bool:
         factor = self.factor
-        if factor.pivots().min(initial=1) < 1e-2:  # in order, they can understate a dependence
+        if (factor.lower[0].diagonal() ** 2 < 1e-2 * factor.squares).any():
+            # Pivots taken in order can understate a dependence.
             factor = Cholesky(self.covariance, factor.floor)
         return may_hold_noise(moments, factor, moments.weight, order)
 

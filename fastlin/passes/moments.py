@@ -271,7 +271,7 @@ class _Task:
             rounding,
             block.log_weight,
         )
-        stored = precision.of_terms(block, self._may_show_rounding(rounding, result[0]))
+        stored = self._precision(rounding, result[0])
         if not block.codes:
             return Moments(block.n_rows, *common, precision=stored)
         _, sums, entries = self.levels
@@ -283,14 +283,16 @@ class _Task:
         level_sums = Wide(sums.swapaxes(0, 1)[:, :, : self.width]) + 0.0  # adding normalises pairs
         return Moments(block.n_rows, *common, block.levels, level_sums, pairs, stored)
 
-    def _may_show_rounding(self, rounding: int, sums: np.ndarray) -> bool:
-        """Columns that passed the check are independent by a margin that dwarfs their precision."""
-        error, m = precision.coarsest(self.block), self.n_leading
-        if error == precision.DOUBLE or rounding != CHECKED:
-            return error > precision.DOUBLE
-        gain = error * (m * sums[0, 0] / _MARGIN) ** 0.5  # a column far from 0 has larger errors
-        far = np.abs(self.frame[survey.SHIFT, 1:m]) * gain > np.sqrt(sums[1:m, -1])
-        return m * error**2 > _MARGIN or bool(far.any())
+    def _precision(self, rounding: int, sums: np.ndarray) -> np.ndarray:
+        """Columns that passed the check by more than their precision need no closer look."""
+        block, m, error = self.block, self.n_leading, precision.coarsest(self.block)
+        if error == precision.DOUBLE:
+            return precision.as_double(block)
+        if rounding == CHECKED and (share := m * error**2 / _MARGIN) < 1:
+            offsets = self.frame[survey.SHIFT, 1:m]  # a column far from 0 has larger errors
+            if (offsets**2 * (share * sums[0, 0]) <= sums[1:m, -1]).all():
+                return precision.as_double(block)
+        return precision.of_terms(block, self.reader)
 
 
 def _diagonal(sums: np.ndarray, n_leading: int) -> np.ndarray:
