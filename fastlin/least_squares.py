@@ -16,7 +16,7 @@ from fastlin.models.small import solve_small
 from fastlin.models.wide_data import fit_among_rows
 from fastlin.passes.moments import MomentsPass, require_solver
 from fastlin.runtime import require_jobs, thread_count
-from fastlin.sources.arrays import ArraySource, as_array
+from fastlin.sources.arrays import ArraySource, as_array, is_frame
 from fastlin.sweep import HeldRows, Sweep
 
 _REQUEST = Request()
@@ -33,6 +33,7 @@ def lstsq(
     """
     require_solver(solver)
     require_jobs(n_jobs)
+    column_types = a.dtypes if is_frame(a) and hasattr(a, "dtypes") else ()
     a, b = as_array(a, "a", allow_complex=True), as_array(b, "b", allow_complex=True)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(
@@ -43,26 +44,18 @@ def lstsq(
         rcond = np.finfo(float).eps / 2  # as LAPACK reads it
     (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
-    pool = HeldRows(Block(0, []), thread_count(n_jobs)) if n < p else None
+    stored = precision.of_converted(a, column_types) if len(column_types) else None
+    has_shortcuts = rcond is None and stored is None and _is_plain(a, b)
+    pool = HeldRows(Block(0, []), thread_count(n_jobs)) if n < p and has_shortcuts else None
 
-    if (
-        pool
-        and rcond is None
-        and _is_plain(a, targets)
-        and (dual := fit_among_rows(pool, a, targets, precision.of_type(a.dtype)))
-    ):
+    if pool and (dual := fit_among_rows(pool, a, targets, precision.of_type(a.dtype))):
         x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
     elif is_complex or n < p or not a.size or not b.size:
-        x, rss, rank, singular = solve_by_svd(a, targets, rcond)
-    elif (
-        rcond is None
-        and solver == "auto"
-        and _is_plain(a, b)
-        and (solved := solve_small(a, targets))
-    ):
+        x, rss, rank, singular = solve_by_svd(a, targets, rcond, stored)
+    elif has_shortcuts and solver == "auto" and (solved := solve_small(a, targets)):
         x, rss, rank, singular = solved
     else:
-        fit = _fit(a, targets, rcond, solver, thread_count(n_jobs))
+        fit = _fit(a, targets, rcond, solver, thread_count(n_jobs), stored)
         x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
         if rcond is not None and (above := np.count_nonzero(singular > rcond * singular[0])) < rank:
             x, rank = truncated_solution(fit.root(), fit.coef, int(above)), int(above)
@@ -79,7 +72,12 @@ def _is_plain(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _fit(
-    a: np.ndarray, b: np.ndarray, rcond: float | None, solver: str, n_threads: int
+    a: np.ndarray,
+    b: np.ndarray,
+    rcond: float | None,
+    solver: str,
+    n_threads: int,
+    stored: np.ndarray | None,
 ) -> LeastSquaresFit:
     sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_threads)
     assert sweep is not None
@@ -90,6 +88,8 @@ def _fit(
     for method in solver, "exact":
         moments = sweep.reduce(MomentsPass(method))
         assert moments is not None
+        if stored is not None:
+            moments.precision = stored
         fit = fit_least_squares(moments, fit_intercept=False, tolerance=tolerance)
         if not fit.needs_exact_sums():
             break

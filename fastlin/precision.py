@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from fastlin.block import Block
@@ -13,6 +16,7 @@ from fastlin.kernels.panel import Reader
 # gets more, since long computations are done in it and it has digits to spare.
 DOUBLE = 2.0**-52
 _NARROW = {"f": 4 * 2.0**-23, "e": 2.0**-10}
+_NARROW_NAMES = {name: np.dtype(name) for name in ("float32", "float16")}
 _LARGEST_EXACT = {"f": 2.0**24, "e": 2.0**11}  # up to here, every whole number has a value
 
 # A precision has an entry for each numeric term, or one for all of them.
@@ -35,6 +39,15 @@ def of_matrix(values: np.ndarray) -> np.ndarray:
         return ALL_DOUBLE
     native = [np.require(part, part.dtype.newbyteorder("="), ["A", "E"]) for part in parts]
     return np.max([of_terms(Block(len(part), [part])) for part in native], axis=0)
+
+
+def of_converted(values: np.ndarray, column_types: Iterable[Any]) -> np.ndarray | None:
+    """For a matrix made from a frame, if that widened some of its columns. Otherwise None."""
+    types = [_NARROW_NAMES.get(str(own).lower(), values.dtype) for own in column_types]
+    if values.dtype.kind != "f" or not values.size or all(own == values.dtype for own in types):
+        return None
+    columns = [column.astype(own, copy=False) for column, own in zip(values.T, types, strict=True)]
+    return of_terms(Block(len(values), columns))
 
 
 def coarsest(block: Block) -> float:

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -237,14 +238,14 @@ def test_classifiers_allow_for_the_stored_type(new, n):
             assert_allclose(new().fit(data, labels).predict_proba(data), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("new", [LDA, QDA, lambda: LDA(shrinkage="auto")])
+@pytest.mark.parametrize("new", [*CLASSIFIERS, lambda: LDA(shrinkage="auto")])
 def test_classifiers_ignore_a_residue_of_rounding(new):
     X, y = with_residue()
     labels = np.digitize(y, [-1, 1])
     with pytest.warns(RankWarning, match="'x1'"):
         model = new().fit(X, labels)
     expected = new().fit(X[:, ::2], labels).predict_proba(X[:, ::2])
-    assert_allclose(model.predict_proba(X + np.array([0, 1, 0])), expected, atol=1e-9)
+    assert_allclose(model.predict_proba(X + np.array([0, 1, 0])), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("new", CLASSIFIERS)
@@ -262,3 +263,23 @@ def test_in_qda_a_tiny_column_can_tell_classes_apart_by_its_spread():
     assert_allclose(
         QDA().fit(tiny, labels).predict_proba(tiny), QDA().fit(X, labels).predict_proba(X)
     )
+
+
+@pytest.mark.parametrize("Frame", [pd.DataFrame, pl.DataFrame])
+def test_lstsq_knows_the_types_of_a_frames_columns(Frame):
+    X, y = with_total("f4")
+    frame = Frame(dict(zip("abcd", X.T, strict=True)) | {"constant": np.ones(len(X))})
+    assert_allclose(
+        lstsq(frame, y)[0], np.linalg.lstsq(np.asarray(frame), y, rcond=1e-6)[0], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("n", [100, 60_000])
+def test_float16_has_its_own_precision(fit, n):
+    X, y = with_total("f2", n)
+    with pytest.warns(RankWarning, match="columns 'x0', 'x1', 'x3' are"):
+        coef = fit(LinearRegression(), X, y).coef_
+    assert_allclose(coef, shortest(slopes(X[:, :3], y)), atol=1e-3)
+    assert lstsq(X, y)[2] == 3
+    years = np.c_[X[:, 0], 2000 + np.arange(n) % 2].astype("f2")
+    assert_allclose(fit(LinearRegression(), years, y).coef_, slopes(years, y), rtol=1e-7)

@@ -25,11 +25,15 @@ def singular_values(root: np.ndarray) -> np.ndarray:
 
 
 def solve_by_svd(
-    a: np.ndarray, b: np.ndarray, rcond: float | None
+    a: np.ndarray, b: np.ndarray, rcond: float | None, stored: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
-    """Coefficients (targets, columns), residual sums, rank and singular values."""
+    """Coefficients (targets, columns), residual sums, rank and singular values.
+
+    `stored` is the columns' precision, if a's type does not tell it.
+    """
     dtype = complex if "c" in (a.dtype.kind, b.dtype.kind) else float
-    stored = precision.of_matrix(np.ma.filled(a, 0)) if a.size else precision.UNKNOWN
+    if stored is None:
+        stored = precision.of_matrix(np.ma.filled(a, 0)) if a.size else precision.UNKNOWN
     a, b = (_finite(values, name, dtype) for name, values in (("a", a), ("b", b)))
     if rcond is not None or not a.size:
         x, _, rank, singular = np.linalg.lstsq(a, b, rcond=rcond)

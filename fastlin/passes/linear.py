@@ -61,8 +61,8 @@ class LinearMap(Scores):
         """If given, `unit` holds powers of two that multiply the centred terms."""
         super().__init__(offset)
         self.layout, self.coef, self.centre = layout, coef, centre
-        self._has_unit = unit is not None
-        self._arrays = self._kernel_arrays(unit)
+        self._unit = unit
+        self._arrays: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # until first used
 
     def _kernel_arrays(self, unit: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         layout, width = self.layout, 1 + len(self.layout.numeric)
@@ -82,6 +82,10 @@ class LinearMap(Scores):
         coef[:, 0] -= (in_units * (self.centre - layout.numeric_only(self.centre))).sum(axis=1)
         return frame, coef, layout.effects(in_units)
 
+    def linked(self, link: int) -> Self:
+        self._arrays = self._arrays or self._kernel_arrays(self._unit)  # for all copies to share
+        return super().linked(link)
+
     def for_target(self, k: int) -> LinearMap:
         return LinearMap(self.layout, self.coef[k, None], self.offset[k, None], self.centre)
 
@@ -89,12 +93,12 @@ class LinearMap(Scores):
         return self.offset - (self.coef * self.centre).sum(axis=1)
 
     def model(self, block: Block) -> scores.Model:
-        frame, coef, effects = self._arrays
+        frame, coef, effects = self._arrays = self._arrays or self._kernel_arrays(self._unit)
         return frame, coef, block.level_table(), effects
 
     def apply(self, block: Block, out: np.ndarray) -> None:
         common, cells = (self.model(block), self.link, self._bias), out.view(np.float64)
-        if self.n_scores == 1 and not self._has_unit:
+        if self.n_scores == 1 and self._unit is None:
             reader = Reader(block.features, block.n_rows, block.rows, packer=scores.score_run)
             finite = scores.predict_one(reader.table, *common, cells)
         else:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Self
+
 import numpy as np
 
 from fastlin.block import Block, NotFinite, RowRule
@@ -33,7 +36,15 @@ class QuadraticMap(Scores):
     ) -> None:
         super().__init__(offset)
         self.layout, self.triangles, self.centre = layout, triangles, centre
-        self._terms = PanelTerms(layout, centre)
+
+    def linked(self, link: int) -> Self:
+        rule = super().linked(link)
+        rule._terms = self._terms  # for all copies to share
+        return rule
+
+    @functools.cached_property
+    def _terms(self) -> PanelTerms:
+        return PanelTerms(self.layout, self.centre)
 
     def cycles_per_row(self, width: int) -> float:
         return 2 * width + self.n_scores * (self.layout.n_terms + 8) ** 2 / 14

@@ -55,17 +55,20 @@ def _require_shape(array: np.ndarray, *shape: int) -> None:
 
 def _linear_rule(layout: Layout, coef: Any, offset: Any, centre: Any) -> LinearMap:
     _require_shape(coef, len(offset), layout.n_terms)
+    _require_shape(centre, layout.n_terms)
     return LinearMap(layout, coef, offset, centre)
 
 
 def _wide_rule(layout: Layout, coef: Any, offset: Any, centre: Any, low: Any) -> WideLinearMap:
     for values in coef, low:
         _require_shape(values, len(offset), layout.n_terms)
+    _require_shape(centre, layout.n_terms)
     return WideLinearMap(layout, coef, offset, centre, low)
 
 
 def _quadratic_rule(layout: Layout, triangles: Any, offset: Any, centre: Any) -> QuadraticMap:
     _require_shape(triangles, len(offset), layout.n_terms, layout.n_terms + 1)
+    _require_shape(centre, layout.n_terms)
     return QuadraticMap(layout, triangles, offset, centre)
 
 
