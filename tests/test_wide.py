@@ -1,7 +1,6 @@
 """Far fewer rows than columns need no square matrix, and many targets no matrix of their pairs."""
 
 import pickle
-import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import split
+from test_linear_regression import peak_bytes
 
 import fastlin
 from fastlin import LinearRegression, Ridge
@@ -30,15 +30,6 @@ def by_svd(X, Y, weights, alphas, fit_intercept=True):
     u, s, vt = u[:, (kept := s > 1e-5 * s[0])], s[kept, None], vt[kept]
     coef = (u.T @ ((Y - y_bar) * roots) * s / (s**2 + np.array(alphas))).T @ vt
     return coef, y_bar - coef @ x_bar
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
