@@ -1,7 +1,13 @@
 """Fast, accurate linear models for very many rows."""
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING
+
+# scikit-learn and SciPy need these, which cannot be imported once the main thread has ended.
+with contextlib.suppress(RuntimeError):
+    importlib.import_module("concurrent.futures.process")
+    importlib.import_module("concurrent.futures.thread")
 
 __version__ = "0.2.0"
 

@@ -65,6 +65,11 @@ class Chunk:
         tuple[int, str]
     ] = ()  # if it joins small files: where each begins, and its name
 
+    def has_blank_feature(self) -> bool:
+        """Whether some feature has only gaps, so that these rows do not show its kind."""
+        floats = (p for p in self.parts if not isinstance(p, Coded) and p.dtype.kind == "f")
+        return any(np.isnan(part[0]).any() and np.isnan(part).all(axis=0).any() for part in floats)
+
     def place(self, position: int) -> str:
         """Where one of the rows is, as the user counts."""
         if self.files:

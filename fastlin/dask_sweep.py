@@ -138,7 +138,8 @@ class _Head(Source):
         self._source = source
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        if chunk := self._source.head(request):
+        telling = self._source.missing == "drop" and self._source.head(request, telling=True)
+        if chunk := telling or self._source.head(request, telling=False):
             yield chunk
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from fastlin.chunk import Chunk, Coded, Missing, Request, width_of
 from fastlin.features.design import Design
 from fastlin.features.encoder import Encoder, Encoding
 from fastlin.features.inputs import design_for
+from fastlin.features.schema import column_order
 from fastlin.passes.folds import CountPass, FoldsPass
 from fastlin.runtime import (
     memory_bytes,
@@ -28,6 +28,7 @@ from fastlin.runtime import (
 )
 from fastlin.sameness import Seen, require_same_order, require_same_width
 from fastlin.sources.base import Source
+from fastlin.sources.opening import first_telling_chunk
 
 State = TypeVar("State")
 
@@ -177,14 +178,13 @@ class Sweep:
         verbose: bool = False,
     ) -> Sweep | None:
         """A sweep whose design follows from the source's first rows, or None if it has none."""
-        chunks = source.chunks(request)
-        first = next((chunk for chunk in chunks if chunk.n_rows), None)
+        first, chunks = first_telling_chunk(source, request)
         if first is None:
             return None
         encoding = Encoding(design_for(first, basis), model, request.target)
         encoding.design.require_room()
         sweep = Sweep(source, encoding, n_jobs, verbose, request)
-        sweep._opened = itertools.chain([first], chunks)
+        sweep._opened = chunks
         return sweep
 
     def _chunks(self, seen: Seen) -> Iterator[tuple[Chunk, int]]:
@@ -216,8 +216,9 @@ class Sweep:
     def _adopt_names(self, chunk: Chunk) -> None:
         """Rows so far had no column names. From now on they are matched by these."""
         design = self.encoding.design
-        if len(chunk.names or ()) == design.n_columns:
-            self.encoding = replace(self.encoding, design=replace(design, names=chunk.names))
+        if column_order(design, chunk, self.encoding.model) == range(design.n_columns):
+            named = replace(design, names=chunk.names, numbered=False)
+            self.encoding = replace(self.encoding, design=named)
 
     def _require_same_rows(self, seen: Seen) -> None:
         if self._seen:

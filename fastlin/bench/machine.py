@@ -24,7 +24,7 @@ def describe() -> dict[str, Any]:
             versions[package] = version(package)
     return {
         "cpu": _cpu_name(),
-        "cpus": thread_count(None),
+        "cpus": thread_count(-1),
         "memory_bytes": memory_bytes(),
         "tile": cpu.NAME,
         "blas": blas_kernels(),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 
 from fastlin.chunk import Chunk
 from fastlin.runtime import submit
@@ -40,10 +39,6 @@ def run_ahead(tasks: Iterator[Task], n_ahead: int = 1) -> Iterator[Chunk]:
         return submit(work)
 
     pending = deque(begin() for _ in range(n_ahead))
-    try:
-        while (chunks := pending.popleft().result()) is not None:
-            pending.append(begin())
-            yield from chunks
-    finally:
-        if not sys.is_finalizing():  # a thread left inside a library could abort the exit
-            wait(pending, timeout=1.0)
+    while (chunks := pending.popleft().result()) is not None:
+        pending.append(begin())
+        yield from chunks

@@ -41,10 +41,12 @@ class DaskFileSource(PartitionedSource):
     def chunks(self, request: Request) -> Iterator[Chunk]:
         return self.local.chunks(request)
 
-    def head(self, request: Request) -> Chunk | None:
+    def head(self, request: Request, telling: bool) -> Chunk | None:
         """Read here, which is quicker than asking a worker."""
         plan = self.local.plan(request)
-        heads = (self._partition(plan, section).head(request) for section in self._sections)
+        heads = (
+            self._partition(plan, section).head(request, telling) for section in self._sections
+        )
         return next(filter(None, heads), None)
 
     def partitions(self, request: Request) -> Partitions:

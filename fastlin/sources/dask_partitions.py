@@ -14,6 +14,8 @@ import dask
 from fastlin.chunk import Chunk, Request
 from fastlin.sources.base import Source
 
+_HEAD_ROWS = 64
+
 
 class Partition(Source):
     """Consecutive rows, as `make(*data)` reads them, under a name for messages."""
@@ -36,15 +38,18 @@ class Partition(Source):
                 error.args = (f"In {self.origin}: {error}",)
             raise
 
-    def head(self, request: Request) -> Chunk | None:
-        """The first row alone, which shows the columns and their kinds."""
+    def head(self, request: Request, telling: bool) -> Chunk | None:
+        """The first rows, which show the columns. If `telling`, each must have a value."""
         with self.named_in_errors():
-            chunk = next((chunk for chunk in self.chunks(request) if chunk.n_rows), None)
+            chunks = (chunk for chunk in self.chunks(request) if chunk.n_rows)
+            chunk = next((own for own in chunks if not (telling and own.has_blank_feature())), None)
+        rows = slice(_HEAD_ROWS)
         return chunk and Chunk(
-            1,
-            [part[:1] for part in chunk.parts],
+            min(chunk.n_rows, _HEAD_ROWS),
+            [part[rows] for part in chunk.parts],
             chunk.names,
-            None if chunk.target is None else chunk.target[:1],
+            None if chunk.target is None else chunk.target[rows],
+            None if chunk.weights is None else chunk.weights[rows],
             target_names=chunk.target_names,
             times=chunk.times,
             numbered=chunk.numbered,
@@ -83,9 +88,10 @@ class PartitionedSource(Source):
     def require_fixed_order(self, partner: str, cure: str) -> None:
         """Refuse to match rows with `partner` by position if their order may change."""
 
-    def head(self, request: Request) -> Chunk | None:
+    def head(self, request: Request, telling: bool) -> Chunk | None:
         for lazy in self.partitions(request).lazy:
-            if chunk := self.compute([defer(Partition.head, lazy, request=request)])[0]:
+            task = defer(Partition.head, lazy, request=request, telling=telling)
+            if chunk := self.compute([task])[0]:
                 return chunk
         return None
 

@@ -131,19 +131,19 @@ def _header_of(query: Any) -> Header:
     return Header(names, _ORIGIN, True, saved_indexes(names))
 
 
-def _run(query: Any, header: Header, selection: Selection) -> Iterable[Any]:
+def _run(query: Any, header: Header, selection: Selection) -> Iterator[Any]:
     """Only the used columns are asked for, so that the others are never computed."""
     positions, n_rows = header.positions(selection.used), usual_rows(selection)
     if _is_lazy_frame(query):
         columns = sys.modules["polars"].nth(positions)
-        return query.select(columns).collect_batches(chunk_size=n_rows // 2 or 1)
-    if _is_dataset(query):
-        batches = _dataset_batches(query, list(selection.used), n_rows)
+        yield from query.select(columns).collect_batches(chunk_size=n_rows // 2 or 1)
+    elif _is_dataset(query):
+        yield from resized(_dataset_batches(query, list(selection.used), n_rows), n_rows)
     else:
         chosen = query.project(", ".join(f"#{j + 1}" for j in positions))
-        reader = getattr(chosen, "to_arrow_reader", None) or chosen.fetch_arrow_reader
-        batches = (batch.rename_columns(list(selection.used)) for batch in reader(n_rows))
-    return resized(batches, n_rows)
+        open_reader = getattr(chosen, "to_arrow_reader", None) or chosen.fetch_arrow_reader
+        with open_reader(n_rows) as reader:  # until it is closed, the connection is busy
+            yield from resized((own.rename_columns(list(selection.used)) for own in reader), n_rows)
 
 
 def _dataset_batches(dataset: Any, names: list[str], n_rows: int) -> Iterable[pa.RecordBatch]:
