@@ -78,6 +78,14 @@ def test_a_fit_works_while_python_shuts_down(schedule):
     assert run(script).split() == ["True"] * (1 if schedule == "pass" else 2)
 
 
+def test_the_first_fit_may_come_at_exit():
+    script = """
+        import atexit
+        atexit.register(lambda: print(fastlin.Ridge(n_jobs=2).fit(X, y).n_obs_))
+    """
+    assert run(script) == "300000"
+
+
 def test_python_waits_at_exit_for_a_submitted_call():
     script = """
         import time, fastlin.runtime

@@ -23,7 +23,7 @@ from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
 from fastlin.features.inputs import declared_categorical, require_same_basis
 from fastlin.passes.linear import LinearMap
-from fastlin.runtime import thread_count
+from fastlin.runtime import require_jobs
 from fastlin.sources.base import Source
 from fastlin.sweep import Sweep
 
@@ -149,12 +149,13 @@ class Model(BaseEstimator):
                 "iterator can be read only once. Pass chunks(function), with a function that "
                 "returns a new iterator."
             )
-        name, threads = type(self).__name__, thread_count(self.n_jobs)
+        require_jobs(self.n_jobs)
+        name = type(self).__name__
         categorical = declared_categorical(self.basis)
         learns = must_learn_bases(self.basis, source, partial)
         request = Request(self._target, None, categorical, (), repeated or learns)
         sweep = sweep_type(source).discovering(
-            source, request, name, self.basis, threads, self.verbose
+            source, request, name, self.basis, self.n_jobs, self.verbose
         )
         if sweep is None:
             return None
@@ -167,8 +168,9 @@ class Model(BaseEstimator):
 
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
+        require_jobs(self.n_jobs)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
-        return sweep_type(source)(source, encoding, thread_count(self.n_jobs), self.verbose)
+        return sweep_type(source)(source, encoding, self.n_jobs, self.verbose)
 
     def _continuing_sweep(self, source: Source, design: Design) -> Sweep | None:
         """A sweep over rows that are to join those of an earlier fit; perhaps None for no rows."""
