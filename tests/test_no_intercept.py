@@ -85,3 +85,16 @@ def test_a_released_model_keeps_its_terms_in_a_merge_but_not_in_a_new_fit():
     new = clone(old).fit(*data)
     assert old.merge(new).terms_ == new.merge(old).terms_ == old.terms_
     assert len(old.fit(*data).terms_) == len(new.terms_) == 6
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_a_term_for_every_level_is_judged_like_an_intercept(cov):
+    own, usual = (LinearRegression(**o).fit(X, y).summary(X, y, cov=cov) for o in (ORIGIN, {}))
+    for name in "r2", "r2_adjusted", "f_statistic", "f_p_value":
+        assert_allclose(getattr(own, name), getattr(usual, name))
+    assert_allclose(own.r2, sm.OLS(y, DENSE).fit().rsquared)
+
+
+def test_the_null_deviance_allows_for_that_constant():
+    models = (fastlin.LogisticRegression(C=np.inf, **o).fit(X, y > 2) for o in (ORIGIN, {}))
+    assert_allclose(*(model.summary().null_deviance for model in models))

@@ -121,6 +121,15 @@ class Design:
         indicated = (i for i in self.categoricals if getattr(i.basis, "coding", "") == "indicator")
         return next(indicated, None) if self.full_first else None
 
+    def constant_terms(self) -> np.ndarray:
+        """The indicators that add up to 1 in place of an intercept, if any."""
+        start = 0
+        for given, levels in zip(self.categoricals, self.levels or (), strict=True):
+            if given is self.fully_coded:
+                return self.layout.level_terms[start : start + len(levels)]
+            start += len(levels)
+        return np.zeros(0, np.int64)
+
     def with_bases(self, bases: Mapping[int, Basis]) -> Design:
         """This design with other bases for the inputs at these positions."""
         inputs = (replace(own, basis=bases.get(k, own.basis)) for k, own in enumerate(self.inputs))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
@@ -121,7 +121,10 @@ def linear_summary(
     if alpha:  # the effective number: the trace of the hat matrix
         n_parameters -= alpha * float((lengths(bread.root[:, 0, 1:]) ** 2).sum())
     df = n - n_parameters
-    total = (moments.centred() if noise.centred else moments.uncentred())[1].rounded[m, -1]
+    # A term for every level spans a constant, so R-squared and F compare with the mean.
+    constant = design.constant_terms()[: 0 if noise.centred else None]
+    has_constant = noise.centred or len(constant) > 0
+    total = (moments.centred() if has_constant else moments.uncentred())[1].rounded[m, -1]
     fitted = least_squares_rows(fit, noise.centred)
     no_noise = _why_no_noise(fit, fitted.blur, total, wishes.target_epsilon)
     gain = {None: 1.0, _PERFECT: 0.0, _BLURRED: math.nan}[no_noise]
@@ -158,16 +161,17 @@ def linear_summary(
     summary.df = n_clusters - 1 if n_clusters else df
     summary.sigma, summary.sigma2, summary.sigma2_ml = sigma, sigma * sigma, sigma_ml * sigma_ml
     summary.r2 = 1 - unexplained
-    summary.r2_adjusted = 1 - unexplained * (n - noise.centred) / df if df > 0 else math.nan
+    summary.r2_adjusted = 1 - unexplained * (n - has_constant) / df if df > 0 else math.nan
     summary.condition_number = _condition_number(fit)
     penalised = PENALISED.format("LinearRegression") if alpha else None
     reasons = penalised, SATURATED if df <= 0 else no_noise
     if any(reasons):
         summary.notes += filter(None, reasons)
-    elif not fit.factor.rank:
+    elif not (n_slopes := fit.factor.rank - (len(constant) > 0)):
         summary.notes.append("No column varies, so there is no F test.")
     else:
-        _add_f_test(summary, fit, _wald(fit, robust) if robust else (1 / unexplained - 1) * df)
+        wald = _wald(fit, robust, constant) if robust else (1 / unexplained - 1) * df
+        _add_f_test(summary, n_slopes, wald)
     if not total > 0:
         summary.notes.append("The target is constant, so there is no R-squared.")
     return summary
@@ -200,8 +204,7 @@ def term_mask(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return mask
 
 
-def _add_f_test(summary: Summary, fit: LeastSquaresFit, wald: float) -> None:
-    n_slopes = fit.factor.rank
+def _add_f_test(summary: Summary, n_slopes: int, wald: float) -> None:
     summary.f_statistic = float(wald / n_slopes)
     summary.f_p_value = float(special.fdtrc(n_slopes, summary.df, summary.f_statistic))
     if math.isnan(wald):
@@ -217,11 +220,13 @@ def _condition_number(fit: LeastSquaresFit) -> float:
     return float(singular[0] / singular[-1]) if len(singular) else 1.0
 
 
-def _wald(fit: LeastSquaresFit, robust: Sandwich) -> float:
+def _wald(fit: LeastSquaresFit, robust: Sandwich, constant: np.ndarray) -> float:
     """b' cov^-1 b for all the slopes, taken in whitened coordinates. NaN if cov is singular."""
     scale = fit.moments.scale
     with serial_blas(fit.factor.rank):
         triangle = fit.factor.root()
+        if len(constant):  # test only what is orthogonal to these terms' sum
+            triangle = linalg.null_space(triangle[:, constant].sum(axis=1)[None]).T @ triangle
         whitened = (robust.spread.root[:, 0, 1:] / scale[1:-1] * scale[-1]) @ triangle.T
         if len(whitened) < len(triangle) or not np.isfinite(whitened).all():
             return math.nan
