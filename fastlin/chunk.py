@@ -113,7 +113,7 @@ def numbering(n_columns: int) -> tuple[str, ...]:
 def is_plain(values: np.ndarray) -> bool:
     """Whether the kernels read this array in place."""
     dtype = values.dtype
-    return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "fd")
+    return dtype.isnative and values.flags.aligned and (dtype.kind in "biu" or dtype.char in "efd")
 
 
 def is_missing(value: object) -> bool:

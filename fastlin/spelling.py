@@ -72,7 +72,8 @@ def refuse_numbers(levels: Collection[str], column: str) -> None:
     fault = (
         f"such as {number!r} as text. Write them as plain numbers, without units or signs"
         if stray is None
-        else f"such as {number!r}, but also {stray!r}. Make that a missing value, as na_values does"
+        else f"such as {number!r}, but also {stray!r}. Make that missing, as na_values does, "
+        "and the others numbers"
     )
     raise ValueError(
         f"{column} holds numbers {fault}. If it holds categories, declare it categorical."
@@ -84,6 +85,8 @@ def _disguised_numbers(levels: Collection[str]) -> tuple[str, str | None] | None
 
     Nothing but whole numbers is how people write codes, so that is not such a column.
     """
+    if not re.search("[0-9]", "".join(levels)):
+        return None
     distinct = [text.strip() for text in levels]
     values = without_marks(distinct)
     amounts = [text for text in values if is_amount(text)]

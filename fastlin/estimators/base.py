@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastlin.block import RowRule
+from fastlin.block import LevelSet, RowRule
 from fastlin.chunk import Request
 from fastlin.errors import RankWarning
 from fastlin.estimators.learned import Learned, Solution
@@ -170,7 +170,21 @@ class Model(BaseEstimator):
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         require_jobs(self.n_jobs)
         encoding = Encoding(design, type(self).__name__, target, None, self.unseen)
-        return sweep_type(source)(source, encoding, self.n_jobs, self.verbose)
+        request = design.request(target, {} if source.in_memory else self._known_levels(design))
+        return sweep_type(source)(source, encoding, self.n_jobs, self.verbose, request)
+
+    def _known_levels(self, design: Design) -> dict[Hashable, LevelSet]:
+        """As `Request.known` holds them."""
+        learned = self._require_fit()
+        levels = design.levels or learned.design.levels
+        if design.categoricals and not levels:
+            levels = learned.state.levels
+        keys = [design.key(given.columns[0]) for given in design.categoricals]
+        known: dict[Hashable, LevelSet] = dict(zip(keys, levels or (), strict=False))
+        if self._target == "labels":
+            solved = learned.solution
+            known[None] = tuple(solved.attributes["classes_"] if solved else learned.state.classes)
+        return known
 
     def _continuing_sweep(self, source: Source, design: Design) -> Sweep | None:
         """A sweep over rows that are to join those of an earlier fit; perhaps None for no rows."""
@@ -181,7 +195,7 @@ class Model(BaseEstimator):
             return sweep
         # A saved model does not name levels that it has not met, so ask the new rows their order.
         opened = type(sweep).discovering(
-            source, sweep.request, sweep.encoding.model, None, sweep.n_threads, self.verbose
+            source, sweep.request, sweep.encoding.model, None, self.n_jobs, self.verbose
         )
         if opened:
             design = design.with_orders_of(opened.encoding.design)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlin.chunk import Part
 from fastlin.estimators.reading import as_source, beside
-from fastlin.sources.arrays import column_or_matrix
+from fastlin.sources.arrays import column_or_matrix, require_same_row_order
 from fastlin.sources.base import Source, is_dask
 
 
@@ -24,7 +24,8 @@ def with_clusters(
         groups = np.fromiter(groups, object, len(groups))
     groups = beside(X, groups, "groups")
     for name, labelled in ("X", table), ("y", y), ("sample_weight", sample_weight):
-        _require_same_order(labelled, name, groups)
+        if not is_dask(labelled):
+            require_same_row_order({name: labelled, "groups": groups})
     values = column_or_matrix(groups, "groups", labels=True)
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(values.mask, np.array(None), np.fromiter(values.data, object))
@@ -33,14 +34,3 @@ def with_clusters(
             "groups must be the name of a column, or a vector with one value for each row."
         )
     return source, values
-
-
-def _require_same_order(data: Any, name: str, groups: Any) -> None:
-    in_pandas = hasattr(data, "iloc") and hasattr(groups, "iloc") and not is_dask(data)
-    if not in_pandas or data.index.equals(groups.index):
-        return
-    if len(data) == len(groups) and data.index.symmetric_difference(groups.index).empty:
-        raise ValueError(
-            f"{name} and groups have the same index labels in different orders. Align them with "
-            f"groups.loc[{name}.index], or pass groups.to_numpy() to pair rows by position."
-        )

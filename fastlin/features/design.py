@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +14,15 @@ from fastlin.block import LevelSet
 from fastlin.chunk import Chunk, Coded, Part, Request, Times, width_of
 from fastlin.features.basis import Basis
 from fastlin.features.categories import MAX_LEVELS, Categorical, joined_order, listing
-from fastlin.features.schema import column_order, require_same_kinds, require_same_times
+from fastlin.features.schema import (
+    column_order,
+    have_same_labels,
+    require_same_kinds,
+    require_same_times,
+)
 from fastlin.layout import Layout
 from fastlin.runtime import memory_bytes
+from fastlin.spelling import refuse_numbers
 
 MAX_TERMS = 20_000
 _BYTES_PER_PRODUCT = 128  # a solve holds about eight double-double matrices at once
@@ -27,6 +33,7 @@ class Input:
     columns: Sequence[int]
     basis: Basis | Categorical | None = None  # None: the columns are terms as they stand
     declared: LevelSet = ()  # an ordered categorical's levels; None for one whose name is withheld
+    is_text: bool = False  # categorical only because it holds text
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,28 @@ class Design:
     def categoricals(self) -> list[Input]:
         return [given for given in self.inputs if isinstance(given.basis, Categorical)]
 
-    def request(self, target: Any) -> Request:
+    def key(self, column: int) -> Hashable:
+        return self.names[column] if self.names else column
+
+    def request(self, target: Any, known: Mapping[Hashable, LevelSet] | None = None) -> Request:
         """What to ask of a source that is to feed this design."""
-        columns = [given.columns[0] for given in self.categoricals]
-        categorical = frozenset(self.names[j] if self.names else j for j in columns)
-        return Request(target, self.names, categorical, times=self.times)
+        categorical = frozenset(self.key(given.columns[0]) for given in self.categoricals)
+        return Request(target, self.names, categorical, times=self.times, known=known or {})
 
     def frozen(self, found: Sequence[LevelSet]) -> Design:
         """This design with the levels that were found for each categorical input."""
         levels = []
         for given, own in zip(self.categoricals, found, strict=True):
             assert isinstance(given.basis, Categorical)
+            self._refuse_numbers(given, own)
             levels.append(given.basis.arrange(own, given.declared, self.describe(given.columns[0])))
         return replace(self, levels=tuple(levels)) if levels else self
+
+    def _refuse_numbers(self, given: Input, levels: LevelSet) -> None:
+        """Only all the levels together show it, as each part of sorted rows has but a few."""
+        if given.is_text:
+            text = [level for level in levels if isinstance(level, str)]
+            refuse_numbers(text, self.describe(given.columns[0]))
 
     def joined(self, other: Design) -> Design:
         """The design of two merged models: with names, and the fuller declared order of levels."""
@@ -81,6 +97,7 @@ class Design:
             self,
             names=self.names or other.names,
             inputs=inputs,
+            numbered=(self.numbered or other.numbered) and not (self.names or other.names),
             times=other.times if self.times is None else self.times,
             full_first=self.full_first and other.full_first,
         )
@@ -209,6 +226,7 @@ class Design:
         levels = levels[: len(self.categoricals)]
         for given, own in zip(self.categoricals, levels, strict=False):
             if len(own) > MAX_LEVELS:
+                self._refuse_numbers(given, own[:MAX_LEVELS])
                 raise ValueError(
                     f"{self.describe(given.columns[0])} has more than {MAX_LEVELS:,} levels, such "
                     f"as {listing(own[:3])}. If it is an identifier or free text, leave it out of "
@@ -238,9 +256,7 @@ class Design:
 
     def require_same(self, other: Design) -> None:
         self.require_targets(other.targets)
-        if self.n_columns != other.n_columns or (
-            self.names and other.names and self.names != other.names
-        ):
+        if self.n_columns != other.n_columns or not have_same_labels(self, other):
             own, others = (
                 listing(d.names) if d.names else f"{d.n_columns} columns" for d in (self, other)
             )

@@ -54,6 +54,8 @@ class Encoder:
         self.target = chunk.target if encoding.target else None
         self.design.require_targets(chunk.target_names if encoding.target else None)
         self.weights = chunk.weights if encoding.target else None
+        if self.weights is not None:
+            self.weights = _widened(self.weights)
         if isinstance(self.target, Coded) and encoding.target == "numbers":
             raise ValueError(
                 "The target holds text or categories, such as "
@@ -78,7 +80,7 @@ class Encoder:
             assert self.target is not None
             block.labels, block.classes = encode(self.target[rows])
         elif self.target is not None:
-            block.targets = [np.asarray(self.target[rows])]
+            block.targets = [_widened(np.asarray(self.target[rows]))]
         if self.drops:
             numbers += block.targets + ([] if block.weights is None else [block.weights])
 
@@ -219,6 +221,11 @@ def require_classes(classes: LevelSet) -> None:
             f"The target has more than {MAX_CLASSES:,} classes. Check that it is the right column, "
             "or use a regression model."
         )
+
+
+def _widened(values: np.ndarray) -> np.ndarray:
+    """NumPy's arithmetic on float16 would overflow."""
+    return values.astype(np.float32) if values.dtype.char == "e" else values
 
 
 def _either(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:

@@ -29,11 +29,7 @@ def _is_missing(column: Part) -> np.ndarray:
 
 def place(chunk: Chunk, rows: slice, row: int) -> str:
     """Where one of these rows is, as the user counts."""
-    position = (rows.start or 0) + row * (rows.step or 1)
-    number = (
-        chunk.first_row + position if chunk.row_numbers is None else chunk.row_numbers[position]
-    )
-    return f"{chunk.row_word} {number}" + (f" of {chunk.origin}" if chunk.origin else "")
+    return chunk.place((rows.start or 0) + row * (rows.step or 1))
 
 
 def named_columns(
@@ -91,7 +87,8 @@ def first_fault(
     if _is_missing(column)[row]:
         return ValueError(
             f"{label} has a missing value (NaN) at {where(row)}. Fill it in, or skip incomplete "
-            "rows by giving an estimator a source with missing='drop'."
+            "rows by giving an estimator a source with missing='drop'. If a file's NA is a level, "
+            "set na_values=''."
         )
     return ValueError(
         f"{label} is infinite (inf) at {where(row)}. Replace the value or remove the row."

@@ -44,7 +44,9 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
     given = [_input(chunk, n_columns, key, value, coded) for key, value in (basis or {}).items()]
     taken = {column for own in given for column in own.columns}
     given += [
-        Input((j,), Categorical(), _declared(part)) for j, part in coded.items() if j not in taken
+        Input((j,), Categorical(), _declared(part), part.is_text)
+        for j, part in coded.items()
+        if j not in taken
     ]
 
     # Other columns enter as they are. Terms follow the order of the columns.

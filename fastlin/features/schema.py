@@ -56,6 +56,13 @@ def column_order(schema: Schema, chunk: Chunk, model: str) -> Sequence[int]:
     return range(n_columns)
 
 
+def have_same_labels(a: Schema, b: Schema) -> bool:
+    """Whether nothing shows two schemas' columns to differ, or to be in another order."""
+    if a.names and b.names:
+        return a.names == b.names
+    return not ((a.numbered or b.numbered) and any(map(str.isdecimal, a.names or b.names or ())))
+
+
 def require_same_kinds(schema: Schema, chunk: Chunk, order: Sequence[int]) -> None:
     """Dates count as seconds, so a day number or a count of nanoseconds must not pass for one."""
     if schema.times is None or chunk.times is None or not (schema.times or chunk.times):

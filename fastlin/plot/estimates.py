@@ -65,7 +65,8 @@ def _estimates(given: Any) -> tuple[list[str], np.ndarray, np.ndarray, list[Any]
     """Terms, coefficients and half-widths with a row for each series, its names, and the level."""
     if isinstance(given, Model):
         learned = given._require_fit()
-        if isinstance(given, Inference) and learned.target.shape[1:] in ((), (1,)):
+        is_single = learned.n_targets == 1 and not learned.is_wide
+        if isinstance(given, Inference) and is_single and not given._is_edited():
             given = given.summary()
     if isinstance(given, Summary):
         reach = np.atleast_2d(given.conf_int[..., 1] - given.coef)

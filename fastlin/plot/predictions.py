@@ -54,8 +54,9 @@ def fit_curve(
         return own(model.predict(data.rows(varied)))
 
     # A penalised fit has no intervals, and nor has one with no rows left over for the noise.
-    has_bands = np.isfinite(model.summary(level=level, target=k).se).any()
-    has_bands &= not np.any(learned.settings["alpha"])
+    has_bands = not (model._is_edited() or np.any(learned.settings["alpha"])) and (
+        np.isfinite(model.summary(level=level, target=k).conf_int).any()
+    )
     bands = {
         kind: [own(end) for end in model.predict_interval(data.rows({j: x}), level, kind)]
         for kind in (("prediction", "mean") if has_bands else ())

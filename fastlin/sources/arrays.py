@@ -111,7 +111,7 @@ class ArraySource(Source):
     in_memory = True
 
     def __init__(self, X: Any, y: Any = None, weights: Any = None) -> None:
-        _require_same_row_order(X, y, weights)
+        require_same_row_order({"X": X, "y": y, "sample_weight": weights})
         self.y, self.weights = y, weights
         self.frame: Source | None = None
         if is_frame(X):
@@ -213,10 +213,9 @@ def _converted(values: np.ndarray, name: str) -> np.ndarray:
         ) from None
 
 
-def _require_same_row_order(X: Any, y: Any, weights: Any) -> None:
+def require_same_row_order(given: dict[str, Any]) -> None:
     """Rows pair up by position, which is a mistake if pandas labels them in another order."""
-    given = ("X", X), ("y", y), ("sample_weight", weights)
-    labelled = [(name, data.index) for name, data in given if hasattr(data, "iloc")]
+    labelled = [(name, data.index) for name, data in given.items() if hasattr(data, "iloc")]
     for (first, index), (name, other) in itertools.combinations(labelled, 2):
         if len(other) != len(index) or index.equals(other):
             continue

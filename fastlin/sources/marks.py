@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,12 +43,20 @@ class Marks:
     def given_for(self, name: str) -> tuple[str, ...] | None:
         return self.by_column.get(name, self.common)
 
-    def removed(self, name: str, column: Part) -> Part:
+    def removed(self, name: str, column: Part, keeps_values: bool = False) -> Part:
         """The column with gaps for its marks. A number marks its value, however it is written."""
         marks = self.given_for(name) or ()
         values = [value for value in map(_number, marks) if value is not None]
         if isinstance(column, Coded):
-            marked = [own in marks or _number(own) in values for own in column.levels.tolist()]
+            levels = column.levels.tolist()
+            marked = [own in marks or _number(own) in values for own in levels]
+            if marks and column.is_text and not keeps_values:  # the marks may have made it text
+                rest = [
+                    np.nan if gap else _plain_number(own)
+                    for own, gap in zip(levels, marked, strict=True)
+                ]
+                if None not in rest:
+                    return np.array([*rest, np.nan])[column.codes]
             gaps = np.array([*marked, False])[column.codes]
             return replace(column, codes=np.where(gaps, -1, column.codes)) if gaps.any() else column
         with np.errstate(over="ignore"):
@@ -75,3 +84,8 @@ def _number(value: Any) -> float | None:
         return float(value)
     except (TypeError, ValueError):
         return None
+
+
+def _plain_number(text: Any) -> float | None:
+    """A code such as 007 is none."""
+    return None if re.match(r"\s*0[0-9]", str(text)) else _number(text)

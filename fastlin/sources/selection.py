@@ -163,4 +163,5 @@ class Selection:
     def _unmarked(self, name: str, part: Part, times: Mapping[str, TimeKind]) -> Part:
         if name in times or self.is_carried(name):
             return part
-        return self.marks.removed(name, as_coded(part) if self.keeps_values(name) else part)
+        keeps_values = self.keeps_values(name)
+        return self.marks.removed(name, as_coded(part) if keeps_values else part, keeps_values)

@@ -112,7 +112,7 @@ class _Judge:
         """A fitted model's levels stay its levels, whatever they look like."""
         keys = [None] if name in self.selection.labels else [name, self.position.get(name, name)]
         levels = (level for key in keys for level in self.request.known.get(key, ()))
-        texts = {level for level in levels if isinstance(level, str)}
+        texts = {str(level) for level in levels if isinstance(level, str)}
         usual = {canonical(level): level for level in sorted(texts)}
         spellings = {own: level for own, level in usual.items() if own not in texts}
         default = tuple(mark for mark in MISSING if not mark or mark not in texts)

@@ -1,0 +1,240 @@
+"""Valid Parquet, Arrow and .npy files are read however they were written; others are errors."""
+
+import datetime as dt
+import gzip
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+from tables import read, write
+
+from fastlin import Categorical, LinearRegression, scan
+from fastlin.chunk import Request
+from fastlin.sources import arrow_file
+
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
+FRAME = pd.DataFrame({"x": [1.0, 2, 4, 8], "y": [3.0, 5, 9, 17]})
+VALUES = {"x": [1, 2, 4, 8], "target": [3, 5, 9, 17]}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([7, 3, 9, 1], name="order"),
+        pd.Index(list("abcd")),
+        pd.MultiIndex.from_product([[1, 2], ["a", "b"]], names=["firm", None]),
+    ],
+)
+def test_a_saved_index_is_a_feature_only_if_asked_for(index):
+    table = pa.table(FRAME.set_axis(index))
+    pq.write_table(table, "a.parquet")
+    FRAME.set_axis(index).to_feather("a.arrow")
+    for data in "a.parquet", "a.arrow", table, table.to_reader():
+        assert read(scan(data, "y")) == VALUES
+    assert len(read(scan("a.parquet", "y", table.column_names[2:]))) == 1 + index.nlevels
+    assert LinearRegression().fit(table.drop(["y"]), FRAME.y).terms_ == ["x"]
+
+
+def test_indexes_that_passed_through_other_hands():
+    dd = pytest.importorskip("dask.dataframe")
+    dd.from_pandas(FRAME, 2).to_parquet("folder")
+    pd.read_csv(write(FRAME.to_csv())).to_csv("twice.csv")
+    for data in "folder", "twice.csv", pd.read_csv("a.csv"), pl.scan_parquet("folder"):
+        assert read(scan(data, "y")) == VALUES
+
+
+@pytest.mark.parametrize("writer", ["pandas", "polars", "csv"])
+def test_folders_are_columns(writer):
+    frame = FRAME.assign(year=[2023, 2023, 2024, 2024], town=["A/B", None, "A/B", "Le Pré"])
+    if writer == "csv":
+        duckdb = pytest.importorskip("duckdb")
+        duckdb.from_df(frame).write_csv("data", partition_by=["year", "town"])
+    elif writer == "pandas":
+        frame.to_parquet("data", partition_cols=["year", "town"])
+    else:
+        pl.from_pandas(frame).write_parquet("data", partition_by=["year", "town"])
+    for data in "data", "data/*/*/*":
+        assert read(scan(data, "y")) == read(scan(frame, "y"))
+    assert read(scan("data", "year", ["town"])) == read(scan(frame, "year", ["town"]))
+    model = LinearRegression(basis={"year": Categorical()}).fit(scan("data", "y", ["year"]))
+    assert_allclose(model.predict(scan("data/year=2024")), [13, 13])
+    if writer != "polars":  # which keeps the columns in the files too
+        assert "year" not in read(scan("data/year=2024", "y"))
+
+
+def test_a_file_outside_the_partitions_is_named():
+    FRAME.assign(k=1).to_parquet("data", partition_cols=["k"])
+    FRAME.to_parquet("data/extra.parquet")
+    with pytest.raises(ValueError, match=r"no column 'k' in data/extra\.parquet"):
+        read(scan("data", "y"))
+
+
+def test_links_are_followed_and_count_once():
+    for folder in "data", "other":
+        os.mkdir(folder)
+        FRAME.to_parquet(f"{folder}/a.parquet")
+    for target, link in ("../other", "more"), (".", "loop"), ("a.parquet", "latest.parquet"):
+        os.symlink(target, f"data/{link}")
+    assert scan("data", "y").count_rows() == 8
+    os.symlink("gone.parquet", "data/b.parquet")
+    with pytest.raises(ValueError, match=r"b\.parquet"):
+        read(scan("data", "y"))
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/a", "Hudi"),
+    ],
+)
+@pytest.mark.parametrize("data", ["lake/t", "lake/t/k=1", "lake/t/*/*.parquet", "lake"])
+def test_a_versioned_table_is_no_folder_of_files(log, kind, data):
+    FRAME.assign(k=1).to_parquet("lake/t", partition_cols=["k"])
+    Path("lake/t", log).parent.mkdir()
+    Path("lake/t", log).touch()
+    with pytest.raises(ValueError, match=kind):
+        scan(data, "y")
+    assert read(scan(list(Path("lake").rglob("*.parquet")), "y")) == VALUES
+
+
+def test_a_file_is_known_by_its_contents():
+    os.mkdir("data")
+    FRAME.to_parquet("data/a.parquet.gz", compression="gzip")
+    FRAME.to_parquet("data/b.parquet.gzip", compression="gzip")
+    write(gzip.compress(FRAME.to_parquet()), "data/c.parquet.gz")
+    write(FRAME.to_csv(index=False), "data/d.csv.gz")
+    write(gzip.compress(FRAME.to_csv(index=False).encode()), "data/e.csv")
+    with pa.ipc.new_stream("data/f.arrows", pa.table(FRAME).schema) as writer:
+        writer.write(pa.table(FRAME))
+    assert read(scan("data", "y")) == {name: own * 6 for name, own in VALUES.items()}
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_in_any_encoding(encoding):
+    table = pa.table({"g": ["a", None, "b"] * 99, "k": range(297), "y": np.arange(297.0)})
+    encodings = {"g": encoding, "k": "DELTA_BINARY_PACKED", "y": "BYTE_STREAM_SPLIT"}
+    pq.write_table(table, "a.parquet", use_dictionary=False, column_encoding=encodings)
+    assert read(scan("a.parquet", "y")) == read(scan(table, "y"))
+
+
+def test_int96_times_beyond_nanoseconds():
+    times = [dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31)]
+    pq.write_table(pa.table({"t": times, "y": [1, 2]}), "a", use_deprecated_int96_timestamps=True)
+    assert read(scan("a", "y"))["t"] == [own.replace(tzinfo=dt.UTC).timestamp() for own in times]
+
+
+def test_any_dictionaries_and_runs():
+    def coded(indices, values):
+        return pa.DictionaryArray.from_arrays(pa.array(indices, pa.uint8()), pa.array(values))
+
+    many = [[f"{letter}{k}" for k in range(200)] for letter in "ab"]
+    pieces = [coded([199], many[0]), coded([], ["z"]), coded([199, None], many[1])]
+    pieces += [coded([0, 1, 2], ["a199", None, "a199"])]
+    table = pa.table({"g": pa.chunked_array(pieces), "r": pc.run_end_encode([1.5] * 4 + [None, 2])})
+    assert read(scan(table), target=None) == {
+        "g": ["a199", "b199", None, "a199", None, "a199"],
+        "r": [1.5] * 4 + [None, 2],
+    }
+    assert read(scan(table[:0]), target=None) == {"g": [], "r": []}
+
+
+@pytest.mark.parametrize("index", [2, -1])
+def test_a_code_outside_its_dictionary_is_an_error(index):
+    column = pa.DictionaryArray.from_arrays([0, 1, index], ["a", "b"], safe=False)
+    table = pa.table({"g": column, "y": [1, 2, 3]})
+    with pa.ipc.new_file("a.arrow", table.schema) as writer:
+        writer.write(table)
+    for data in table, "a.arrow", table.to_reader():
+        with pytest.raises(ValueError, match=r"damaged|whole"):
+            LinearRegression().fit(scan(data, "y"))
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_a_long_batch_is_read_in_parts(compression, monkeypatch):
+    monkeypatch.setattr(arrow_file, "LONG_BATCH_BYTES", 100)
+    rng = np.random.default_rng(0)
+    words, gaps = rng.choice(["a", "a name longer than a view", "é"], 999), rng.random(999) < 0.2
+    columns = {
+        str(kind): pa.array(words.tolist(), kind, mask=gaps)
+        for kind in (pa.string(), pa.large_string(), pa.string_view())
+    }
+    columns |= {
+        "coded": columns["string"].dictionary_encode(),
+        "flag": pa.array(rng.random(999) < 0.5, mask=gaps),
+        "day": pa.array(np.arange(999).astype("M8[D]")),
+        "none": pa.nulls(999),
+        "y": rng.normal(size=999),
+    }
+    table = pa.table(columns)
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_file("a.arrow", table.schema, options=options) as writer:
+        writer.write_table(table, 700)
+    assert read(scan("a.arrow", "y")) == read(scan(table, "y"))
+    assert scan("a.arrow", "y").count_rows() == 999
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "long.arrow", "a.npy", "a.parquet"])
+def test_a_file_rewritten_during_a_fit_is_an_error(name):
+    table = pa.table({"x": np.arange(3e6), "y": np.ones(3_000_000)})
+    pq.write_table(table, "a.parquet", compression=None, use_dictionary=False)
+    np.save("a.npy", np.column_stack(table.columns))
+    for path, size in ("a.arrow", 65536), ("long.arrow", None):
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table, size)
+    script = f"""
+import fastlin
+def emptying(x):
+    open({name!r}, "wb").close()
+    return x
+try:
+    fastlin.LinearRegression(basis={{0: emptying}}).fit(fastlin.scan({name!r}, -1))
+except ValueError as error:
+    print(error)
+"""
+    assert "has changed" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_a_structured_array_of_many_columns():
+    values = np.arange(6000.0).reshape(3, 2000)
+    np.save("a.npy", values.view([(f"sensor_{j}", "f8") for j in range(2000)])[:, 0])
+    assert read(scan("a.npy", -1, "sensor_7")) == {
+        "sensor_7": values[:, 7].tolist(),
+        "target": values[:, -1].tolist(),
+    }
+
+
+def test_small_files_are_joined_and_still_named_in_errors():
+    for k in range(70):
+        frame = pd.DataFrame({"x": [k, k + 0.5], "y": [1.0, np.nan if k == 66 else 2]})
+        (frame if k % 30 else frame.astype("f4")[["y", "x"]]).to_parquet(f"p{k}.parquet")
+    source = scan("*.parquet", "y")
+    assert read(source)["x"] == (np.arange(140) / 2).tolist()
+    assert len(list(source.chunks(Request()))) < 10
+    with pytest.raises(ValueError, match=r"row 1 of p66\.parquet"):
+        LinearRegression().fit(source)
+
+
+def test_only_text_imports_polars():
+    FRAME.to_parquet("a.parquet"), FRAME.to_feather("a.arrow"), np.save("a.npy", FRAME)
+    script = """
+import sys, pandas, fastlin
+from fastlin.cli import main
+for data in "a.parquet", "a.arrow", "a.npy", pandas.read_parquet("a.parquet"):
+    fastlin.LinearRegression().fit(fastlin.scan(data, -1))
+main("fit a.parquet --target y --save m".split())
+main("predict m a.parquet --keep x --output b.parquet".split())
+print("polars" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")
