@@ -22,6 +22,7 @@ from fastlin.features.categories import listing
 from fastlin.features.design import Design
 from fastlin.features.encoder import UNSEEN_POLICIES, Encoding
 from fastlin.features.inputs import declared_categorical, require_same_basis
+from fastlin.features.origins import PlainPowers
 from fastlin.passes.linear import LinearMap
 from fastlin.runtime import require_jobs
 from fastlin.sources.base import Source
@@ -58,6 +59,9 @@ class Fitted(Generic[Value]):
         attributes = {**solution.attributes, self.name: np.array(value, dtype=float)[()]}
         coef = np.reshape(attributes["coef_"], solution.rule.coef.shape)
         offset = np.broadcast_to(attributes["intercept_"], len(coef))
+        if solution.design.has_origins:
+            own = PlainPowers(solution.design).own_coefficients(np.column_stack([offset, coef]))
+            coef, offset = own.rounded[:, 1:], own.rounded[:, 0]
         rule = LinearMap(solution.rule.layout, coef, offset, np.zeros(coef.shape[1]))
         edited = Solution(solution.design, rule, attributes)
         model._learned = model._require_fit().but(solution=edited)
@@ -136,6 +140,10 @@ class Model(BaseEstimator):
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         return {}
 
+    def _ignores_origins(self) -> bool:
+        """Whether the fit is the same for any basis of the terms: no penalty, and an intercept."""
+        return False
+
     def _first_sweep(
         self, source: Source, repeated: bool = False, partial: bool = False, wide: bool = False
     ) -> Sweep | None:
@@ -163,7 +171,11 @@ class Model(BaseEstimator):
         if not wide:
             design.require_room(())
         if design.categoricals and not getattr(self, "fit_intercept", True):
-            sweep.encoding = replace(sweep.encoding, design=replace(design, full_first=True))
+            design = replace(design, full_first=True)
+        if design.n_expanded and not self._ignores_origins():
+            design = design.about_zero()
+        if design is not sweep.encoding.design:
+            sweep.encoding = replace(sweep.encoding, design=design)
         return with_learned_bases(sweep) if learns else sweep
 
     def _sweep(self, source: Source, design: Design, target: str | None) -> Sweep:
@@ -230,6 +242,15 @@ class Model(BaseEstimator):
         from fastlin.storage.model_file import save  # it imports every estimator
 
         save(self, path)
+
+
+def shown_coefficients(design: Design, rule: LinearMap) -> dict[str, np.ndarray]:
+    """`coef_` and `intercept_`."""
+    coef, intercept = rule.coef, rule.intercept()
+    if design.has_origins:
+        plain = PlainPowers(design).coefficients(np.column_stack([intercept, coef]))
+        coef, intercept = plain[:, 1:].copy(), plain[:, 0].copy()
+    return {"coef_": coef, "intercept_": intercept}
 
 
 def warn_of_collinearity(

@@ -12,7 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastlin.block import LevelSet, union
 from fastlin.errors import SeparationWarning
-from fastlin.estimators.base import Fitted, warn_of_collinearity
+from fastlin.estimators.base import Fitted, shown_coefficients, warn_of_collinearity
 from fastlin.estimators.classifier import (
     ProbabilisticClassifier,
     class_array,
@@ -26,6 +26,7 @@ from fastlin.estimators.parameters import require_choice, require_number
 from fastlin.estimators.reading import as_source
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
+from fastlin.features.origins import PlainPowers
 from fastlin.models.lda import PooledScatter, fisher_coordinates, fit_lda, ledoit_wolf
 from fastlin.models.qda import fit_qda
 from fastlin.passes.classes import POOLED, FourthPowersPass, PerClassPass, PooledPass
@@ -51,6 +52,10 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
         ):
             raise ValueError("priors must be non-negative and sum to 1, with one for each class.")
         return {**super()._settings(), "priors": priors}
+
+    def _ignores_origins(self) -> bool:
+        settings = self._settings()
+        return not (settings.get("shrinkage") or settings.get("reg_param"))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source from `scan` or `chunks`."""
@@ -220,12 +225,19 @@ class LinearDiscriminantAnalysis(
             "means_": fit.means,
             "xbar_": fit.xbar,
             "covariance_": fit.covariance,
-            "coef_": fit.rule.coef,
-            "intercept_": fit.rule.intercept(),
+            **shown_coefficients(design, fit.rule),
             "_whitener": fit.whitener,
             "_gaps": fit.gaps,
             "shrinkage_": shrinkage,
         }
+        if design.has_origins:
+            plain = PlainPowers(design)
+            attributes.update(
+                means_=plain.values(fit.means),
+                xbar_=plain.values(fit.xbar[None])[0],
+                covariance_=plain.covariance(fit.covariance),
+                _centre=fit.xbar,
+            )
         return Solution(design, fit.rule, attributes)
 
     def _coordinates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -237,7 +249,8 @@ class LinearDiscriminantAnalysis(
 
     @property
     def scalings_(self) -> np.ndarray:
-        return self._coordinates()[0].copy()
+        axes, design = self._coordinates()[0], self._solution().design
+        return PlainPowers(design).coefficients(np.insert(axes.T, 0, 0, axis=1))[:, 1:].T
 
     @property
     def explained_variance_ratio_(self) -> np.ndarray:
@@ -249,12 +262,10 @@ class LinearDiscriminantAnalysis(
 
     def transform(self, X: Any) -> np.ndarray:
         """The rows in discriminant coordinates, where each class has the identity as covariance."""
-        axes = self.scalings_[:, : self._n_features_out].T
-        return self._map(
-            X,
-            LinearMap(self._solution().design.layout, axes, np.zeros(len(axes)), self.xbar_),
-            np.asarray,
-        )
+        solution, axes = self._solution(), self._coordinates()[0][:, : self._n_features_out].T
+        centre = solution.attributes.get("_centre", self.xbar_)
+        rule = LinearMap(solution.design.layout, axes, np.zeros(len(axes)), centre)
+        return self._map(X, rule, np.asarray)
 
 
 class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
@@ -316,6 +327,10 @@ class QuadraticDiscriminantAnalysis(DiscriminantAnalysis):
             "means_": fit.means,
             "covariance_": fit.covariances,
         }
+        if design.has_origins:
+            plain = PlainPowers(design)
+            covariances = np.array(list(map(plain.covariance, fit.covariances)))
+            attributes.update(means_=plain.values(fit.means), covariance_=covariances)
         return Solution(design, fit.rule, attributes)
 
     @property

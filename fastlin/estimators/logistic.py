@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlin.block import LevelSet, RowRule
 from fastlin.errors import SeparationWarning
-from fastlin.estimators.base import Fitted, warn_of_collinearity
+from fastlin.estimators.base import Fitted, shown_coefficients, warn_of_collinearity
 from fastlin.estimators.classifier import (
     ProbabilisticClassifier,
     class_array,
@@ -101,6 +101,10 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
             "fit_intercept": flag("fit_intercept", self.fit_intercept),
         }
 
+    def _ignores_origins(self) -> bool:
+        settings = self._settings()
+        return settings["fit_intercept"] and settings["C"] == math.inf
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source that can be read more than once."""
         settings = self._settings()
@@ -141,8 +145,7 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         rule = _rule(design, fit, present)
         attributes = {
             "classes_": class_array(classes, sweep.target),
-            "coef_": rule.coef,
-            "intercept_": rule.intercept(),
+            **shown_coefficients(design, rule),
             "n_iter_": np.array([fit.n_iter], dtype=np.int32),
             "converged_": fit.outcome == "converged",
         }
@@ -213,6 +216,7 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         solution = self._solution()
         rule = solution.rule
         same = solution.design.terms == design.terms and tuple(self.classes_.tolist()) == classes
+        same &= [own.origin for own in solution.design.inputs] == [i.origin for i in design.inputs]
         if not (same and isinstance(rule, LinearMap) and np.isfinite(rule.offset).all()):
             return None
         if len(classes) == 2:

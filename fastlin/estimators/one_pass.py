@@ -12,6 +12,9 @@ from fastlin.block import Pass
 from fastlin.estimators.base import Model
 from fastlin.estimators.learned import Learned
 from fastlin.estimators.reading import as_source, no_rows
+from fastlin.features.design import Design
+from fastlin.features.origins import moved
+from fastlin.passes.classes import Grouped
 from fastlin.sweep import Sweep
 
 
@@ -52,9 +55,11 @@ class OnePassModel(Model):
         return replace(added, n_dropped=added.n_dropped + self._dropped_early)
 
     def _combined(self, a: Learned, b: Learned) -> Learned:
-        state = self._pass().merge(a.state, b.state)
-        a.design.require_room(state.levels)
         design, fit_intercept = a.design.joined(b.design), b.settings.get("fit_intercept")
+        if design.n_expanded and not self._ignores_origins():
+            design = design.about_zero()
+        state = self._pass().merge(_state_for(design, a), _state_for(design, b))
+        a.design.require_room(state.levels)
         if fit_intercept != a.settings.get("fit_intercept"):
             design = replace(design, full_first=not fit_intercept)
         return Learned(
@@ -86,3 +91,14 @@ class OnePassModel(Model):
             merged._learned = a or b
             merged._count_dropped((self if b else other)._dropped_early)
         return merged
+
+
+def _state_for(design: Design, learned: Learned) -> Any:
+    """The sums, with polynomials about this design's origins."""
+    state, own = learned.state, learned.design
+    if not (design.has_origins or own.has_origins):
+        return state
+    if isinstance(state, Grouped):
+        groups = {key: moved(moments, own, design) for key, moments in state.groups.items()}
+        return replace(state, groups=groups)
+    return moved(state, own, design)

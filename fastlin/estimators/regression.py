@@ -18,6 +18,7 @@ from fastlin.estimators.parameters import flag, require_choice, require_number
 from fastlin.estimators.reading import as_source, reduce_or_refuse
 from fastlin.estimators.wide_fit import few_rows, fit_wide, with_settled_levels
 from fastlin.features.design import Design
+from fastlin.features.origins import PlainPowers
 from fastlin.models.inference import inverse_cross_products
 from fastlin.models.least_squares import LeastSquaresFit, fit_least_squares
 from fastlin.models.tables import GaussianNoise, Wishes, linear_summary
@@ -138,25 +139,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
         if design.n_expanded and any(fit.cancels() for fit in fits):
             low = np.concatenate([fit.coef_low() for fit in fits])
             rule = WideLinearMap(design.layout, coef, offset, centre, low)
-        return self._shown(learned, design, rule, intercept, rss, fits[0].rank)
+        if design.has_origins:
+            plain = np.vstack([PlainPowers(design).coefficients(fit.unrounded()) for fit in fits])
+            coef, intercept = plain[:, 1:].copy(), plain[:, 0].copy()
+        return Solution(design, rule, self._shown(learned, coef, intercept, rss, fits[0].rank))
 
     def _shown(
-        self,
-        learned: Learned,
-        design: Design,
-        rule: LinearMap,
-        intercept: np.ndarray,
-        rss: np.ndarray,
-        rank: int,
-    ) -> Solution:
+        self, learned: Learned, coef: np.ndarray, intercept: np.ndarray, rss: np.ndarray, rank: int
+    ) -> dict[str, Any]:
         single = 0 if learned.target.ndim == 1 else slice(None)
-        attributes = {
-            "coef_": rule.coef[0 if len(rss) == 1 and self._flattens_one_target else single],
+        return {
+            "coef_": coef[0 if len(rss) == 1 and self._flattens_one_target else single],
             "intercept_": intercept[single] if learned.settings["fit_intercept"] else 0.0,
             "rank_": rank,
             "rss_": rss[single],
         }
-        return Solution(design, rule, attributes)
 
 
 class LeastSquares(Regressor, OnePassModel):
@@ -175,6 +172,10 @@ class LeastSquares(Regressor, OnePassModel):
             "fit_intercept": flag("fit_intercept", self.fit_intercept),
             "alpha": 0.0,
         }
+
+    def _ignores_origins(self) -> bool:
+        settings = self._settings()
+        return settings["fit_intercept"] and not np.any(settings["alpha"])
 
     def _pass(self) -> MomentsPass:
         return MomentsPass(self.solver, last_chance=True)
@@ -211,7 +212,8 @@ class LeastSquares(Regressor, OnePassModel):
         warn_of_collinearity(design, np.arange(0 if alphas.all() else n_terms))
         rule = LinearMap(design.layout, fit.coef, fit.at_centre, fit.centre)
         rank = n_terms if alphas[0] else fit.rank
-        learned.solution = self._shown(learned, design, rule, fit.intercept, fit.rss, rank)
+        shown = self._shown(learned, fit.coef, fit.intercept, fit.rss, rank)
+        learned.solution = Solution(design, rule, shown)
         return learned
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -263,7 +265,9 @@ class LinearRegression(LeastSquares):
         """The singular values of the weighted terms, centred if there is an intercept."""
         learned, solution = self._require_fit(), self._solution()
         if not (factored := learned.factored()):
-            return self._fits(learned)[1][0].singular_values()
+            design, (fit, *_) = self._fits(learned)
+            root = PlainPowers(design).values(fit.root(), 0.0) if design.has_origins else None
+            return fit.singular_values(root)
         values = factored.singular_values(solution.design.layout, learned.settings["fit_intercept"])
         values[self.rank_ :] = 0.0
         return values

@@ -16,8 +16,13 @@ import numpy as np
 
 from fastlin.kernels import basis as kernels
 from fastlin.kernels.cpu import LANES
+from fastlin.wide import Wide
 
 Expansion = tuple[np.ndarray, np.ndarray | None]
+Origin = tuple[float, ...]  # one for each column; () is 0 for all
+
+_FAR = 2  # a column's distance from 0, in its own ranges, from which it gets an origin
+_LARGEST_POWER = 2.0**400  # of an origin, so that plain coefficients and their sums stay in range
 
 
 class Basis(ABC):
@@ -80,18 +85,38 @@ class Polynomial(Basis):
             "*".join(
                 columns[j] + f"^{power}" * (power > 1) for j, power in Counter(factors).items()
             )
-            for factors in _monomials(len(columns), self.degree)[0]
+            for factors in monomials(len(columns), self.degree)[0]
         ]
 
-    def expand(self, x: np.ndarray) -> Expansion:
+    def origin_for(self, x: np.ndarray) -> Origin:
+        """Where to take the powers from, given some rows as (columns, rows)."""
+        x = x[:, np.isfinite(x).all(axis=0)]
+        if self.degree < 2 or not x.size:
+            return ()
+        origin = []
+        for low, middle, high in np.quantile(x, [0.05, 0.5, 0.95], axis=1, method="nearest").T:
+            is_far = max(low, -high) > _FAR * (high - low) and not 0 < high - low <= math.ulp(
+                middle
+            )
+            in_range = middle != 0 and self.degree * abs(math.log2(abs(middle))) < math.log2(
+                _LARGEST_POWER
+            )
+            # A round number near the middle, rather than the value of a row.
+            step = 2.0 ** (math.frexp(high - low)[1] - 3) if high > low else math.ulp(middle)
+            origin.append(round(middle / step) * step if is_far and in_range else 0.0)
+        return tuple(origin) if any(origin) else ()
+
+    def expand(self, x: np.ndarray, origin: Origin = ()) -> Expansion:
         terms = np.empty((2, self.n_terms(len(x)), x.shape[1]))
         terms[0, : len(x)], terms[1, : len(x)] = x, 0.0
-        kernels.monomials(x, _monomials(len(x), self.degree)[1], terms)
+        if origin:
+            terms[:, : len(x)] = (Wide(terms[:, : len(x)]) - np.array(origin)[:, None]).parts
+        kernels.monomials(monomials(len(x), self.degree)[1], terms)
         return terms[0], terms[1]
 
 
 @functools.lru_cache(maxsize=64)
-def _monomials(n_columns: int, degree: int) -> tuple[list[tuple[int, ...]], np.ndarray]:
+def monomials(n_columns: int, degree: int) -> tuple[list[tuple[int, ...]], np.ndarray]:
     """The factors of each term, and the kernel's recipe for those above the first degree."""
     terms = [
         factors

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlin.block import LevelSet
 from fastlin.chunk import Chunk, Coded, Part, Request, Times, width_of
-from fastlin.features.basis import Basis
+from fastlin.features.basis import Basis, Origin
 from fastlin.features.categories import MAX_LEVELS, Categorical, joined_order, listing
 from fastlin.features.schema import (
     column_order,
@@ -34,6 +34,7 @@ class Input:
     basis: Basis | Categorical | None = None  # None: the columns are terms as they stand
     declared: LevelSet = ()  # an ordered categorical's levels; None for one whose name is withheld
     is_text: bool = False  # categorical only because it holds text
+    origin: Origin = ()  # of a polynomial, as `features.origins` explains
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,16 @@ class Design:
             times=other.times if self.times is None else self.times,
             full_first=self.full_first and other.full_first,
         )
+
+    @property
+    def has_origins(self) -> bool:
+        return any(own.origin for own in self.inputs)
+
+    def about_zero(self) -> Design:
+        """This design with plain powers."""
+        if not self.has_origins:
+            return self
+        return replace(self, inputs=tuple(replace(own, origin=()) for own in self.inputs))
 
     def naming_only(self, used: Sequence[LevelSet]) -> Design:
         """This design with no other levels named in its declared orders."""
@@ -318,7 +329,7 @@ def _columns_of(part: Part, start: int, stop: int) -> Part:
     return part[:, start] if stop == start + 1 else part[:, start:stop]
 
 
-def as_matrix(columns: Sequence[Part], rows: slice) -> np.ndarray:
+def as_matrix(columns: Sequence[Part], rows: slice | np.ndarray) -> np.ndarray:
     """Some rows of numeric columns, as the (columns, rows) that a basis takes."""
     return np.array([column[rows] for column in columns], dtype=float)
 

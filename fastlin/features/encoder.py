@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlin.block import Block, LevelSet
 from fastlin.chunk import Chunk, Coded, Missing, width_of
+from fastlin.features.basis import Polynomial
 from fastlin.features.categories import (
     MISSING,
     UNSEEN,
@@ -113,7 +114,10 @@ class Encoder:
             if given.basis is None:
                 block.features += [np.asarray(part[rows]) for part in parts]
                 continue
-            terms, low = given.basis.expand(as_matrix(parts, rows))
+            basis, x = given.basis, as_matrix(parts, rows)
+            terms, low = (
+                basis.expand(x, given.origin) if isinstance(basis, Polynomial) else basis.expand(x)
+            )
             if low is not None:
                 block.low += ((sum(map(width_of, block.features)), low.T),)
             block.features.append(terms.T)

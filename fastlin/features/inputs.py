@@ -7,8 +7,10 @@ import numbers
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
+
 from fastlin.chunk import Chunk, Coded, Part, width_of
-from fastlin.features.basis import Basis, Function
+from fastlin.features.basis import Basis, Function, Polynomial
 from fastlin.features.categories import Categorical, listing, with_plain_dates
 from fastlin.features.design import Design, Input, as_matrix
 
@@ -101,15 +103,29 @@ def _input(chunk: Chunk, n_columns: int, key: Any, value: Any, coded: dict[int, 
                 "them into one."
             )
         return Input(columns, value, _declared(coded.get(columns[0])))
+    if isinstance(value, Polynomial):
+        x = _some_rows(chunk, n_columns, Input(columns, value), label, used_only=True)
+        return Input(columns, value, origin=value.origin_for(x))
     if isinstance(value, Basis):
         return Input(columns, value.checked(len(columns), label))
     if not callable(value):
         raise TypeError(
             f"{label} is {value!r}. Give a Polynomial, Spline, Gaussian, Categorical or function."
         )
-    trial = Design(n_columns, chunk.names, (Input(columns, Function(value)),))
-    x = as_matrix(trial.select(chunk, label)[0], slice(0, None, -(-chunk.n_rows // _PROBE_ROWS)))
+    x = _some_rows(chunk, n_columns, Input(columns, Function(value)), label)
     return Input(columns, Function.probed(value, x, label))
+
+
+def _some_rows(
+    chunk: Chunk, n_columns: int, given: Input, label: str, used_only: bool = False
+) -> np.ndarray:
+    """An input's columns at even steps through the chunk, as (columns, rows)."""
+    columns = Design(n_columns, chunk.names, (given,)).select(chunk, label)[0]
+    used = np.arange(0, chunk.n_rows, -(-chunk.n_rows // _PROBE_ROWS))
+    if used_only and chunk.weights is not None and not (chunk.weights[used] > 0).all():
+        used = np.flatnonzero(chunk.weights > 0)
+        used = used[:: len(used) // _PROBE_ROWS + 1]
+    return as_matrix(columns, used)
 
 
 def _positions(key: Any, names: tuple[str, ...] | None, n_columns: int) -> tuple[int, ...]:

@@ -11,24 +11,21 @@ from fastlin.kernels.simd import Pointer, Value, Variable, each, inlined, loop, 
 
 
 @inlined
-def _times(terms: Pointer, parent: Value, x: Pointer, column: Value, term: Value) -> None:
+def _times(terms: Pointer, parent: Value, column: Value, term: Value) -> None:
     _, count, n = terms.shape
     for i, lanes in each(n):
-        factor = x.load(column * n + i, lanes)
-        product = dd.multiply(
-            dd.load(terms, count * n, parent * n + i, lanes), (factor, factor * 0.0)
-        )
-        dd.put(terms, count * n, term * n + i, product)
+        factors = [dd.load(terms, count * n, own * n + i, lanes) for own in (parent, column)]
+        dd.put(terms, count * n, term * n + i, dd.multiply(*factors))
 
 
 @kernel
-def monomials(x: np.ndarray, recipe: np.ndarray, out: np.ndarray) -> None:
-    """Extend the terms, (2, terms, rows) in double-double, that start with x's own rows.
+def monomials(recipe: np.ndarray, out: np.ndarray) -> None:
+    """Extend the terms, (2, terms, rows) in double-double, that start with the columns themselves.
 
     Each further term is an earlier one, recipe[k, 0], times the column recipe[k, 1].
     """
     for k in range(len(recipe)):
-        _times(out, recipe[k, 0], x, recipe[k, 1], len(x) + k)
+        _times(out, recipe[k, 0], recipe[k, 1], out.shape[1] - len(recipe) + k)
 
 
 @inlined

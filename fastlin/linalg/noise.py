@@ -114,7 +114,8 @@ class Suspects:
             np.sqrt(np.abs(squares) / moments.weight) / scale for squares in (factor.squares, raw)
         )
         self._varies = np.isfinite(factor.floor)
-        self.tiny = self._varies & is_tiny(spreads, sizes.max())
+        # Exact terms, such as the high powers of a small column, are not rounding errors.
+        self.tiny = self._varies & is_tiny(spreads, sizes.max()) & (moments.precision[:p] > 0)
         self._errors = moments.precision[:p] ** 2 * raw
         # Shares of a total also have the total's error in common, which does not average out.
         common = moments.precision[:p] * sums / (2 * moments.weight**0.5)

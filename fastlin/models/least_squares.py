@@ -58,6 +58,14 @@ class LeastSquaresFit:
         scale, m = self.moments.scale, 1 + self.moments.n_features
         return self.scaled_coef.parts[1] * (scale[1:m] / scale[m:, None])
 
+    def unrounded(self) -> Wide:
+        """Each target's intercept and coefficients."""
+        scale, m = self.moments.scale, 1 + self.moments.n_features
+        rows = Wide.zeros(len(self.coef), m)
+        rows[:, 0] = self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
+        rows[:, 1:] = self.scaled_coef
+        return rows.scaled(np.append(1.0, scale[1:m]) / scale[m:, None])
+
     def cancels(self) -> bool:
         """Whether the parts of a prediction are so large that float64 would blur their sum."""
         m = 1 + self.moments.n_features
@@ -85,9 +93,10 @@ class LeastSquaresFit:
             root = np.concatenate([self.mean.parts[:1, 1:m] * self.moments.weight**0.5, root])
         return root / (scale[1:m] * scale[0] ** 0.5)
 
-    def singular_values(self) -> np.ndarray:
+    def singular_values(self, root: np.ndarray | None = None) -> np.ndarray:
+        """`root` stands in for the fit's own, to give those of other terms."""
         values = np.zeros(min(self.moments.n_rows, self.coef.shape[1]))
-        found = singular_values(self.root())
+        found = singular_values(self.root() if root is None else root)
         values[: len(found)] = found[: len(values)]
         return values
 

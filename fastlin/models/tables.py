@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import linalg, special
 
 from fastlin.features.categories import listing
 from fastlin.features.design import Design
+from fastlin.features.origins import PlainPowers
 from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
 from fastlin.models.fitted_rows import FittedRows, least_squares_rows
@@ -19,6 +20,7 @@ from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, l
 from fastlin.models.least_squares import LeastSquaresFit
 from fastlin.runtime import serial_blas
 from fastlin.summary import Summary
+from fastlin.wide import Wide
 
 PENALISED = (
     "A penalty biases the coefficients toward 0, so they have no standard errors or p-values. "
@@ -61,13 +63,22 @@ class Wishes:
 class Coefficients:
     """These start with an intercept, whether or not the model has one."""
 
-    values: np.ndarray  # (scores, 1 + terms)
+    values: np.ndarray | Wide  # (scores, 1 + terms)
     root: np.ndarray  # of their covariance, as in `Spread`
     # Masks of the values that have no errors, by a note with a place for their names.
     gaps: dict[str, np.ndarray]
     fit_intercept: bool
     n_clusters: int | None
     classes: Sequence[Any] = ()  # one for each score, if there are several
+
+    def of_plain_powers(self, plain: PlainPowers) -> Coefficients:
+        root = plain.coefficients(self.root.reshape(-1, self.root.shape[-1]))
+        return replace(
+            self,
+            values=plain.coefficients(self.values),
+            root=root.reshape(self.root.shape),
+            gaps={note: plain.affected(mask) for note, mask in self.gaps.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -140,7 +151,9 @@ def linear_summary(
     if robust:
         gaps[ROUNDING] = lengths(root) <= robust.noise * lengths(_about_zero(bread, fit))
     coefficients = Coefficients(
-        values=np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
+        values=fit.unrounded()
+        if design.has_origins
+        else np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
         root=root,
         gaps=gaps,
         fit_intercept=fit_intercept,
@@ -249,7 +262,9 @@ def common_summary(
     title: str, design: Design, coefficients: Coefficients, likelihood: Likelihood, wishes: Wishes
 ) -> Summary:
     """What linear and logistic summaries have in common."""
-    coef, terms, notes = coefficients.values, ["intercept", *design.terms], []
+    if design.has_origins:
+        coefficients = coefficients.of_plain_powers(PlainPowers(design))
+    coef, terms, notes = Wide.of(coefficients.values).rounded, ["intercept", *design.terms], []
     # A row of zeros gives the NaNs a place even if the rank is 0.
     root = np.concatenate([coefficients.root, np.zeros((1, *coef.shape))])
     unmentioned = np.ones(coef.shape, bool)

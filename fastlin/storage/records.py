@@ -116,7 +116,7 @@ RECORD_FORMS = [
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
     ),
     Form("design", Design, "n_columns names inputs levels targets times numbered full_first"),
-    Form("input", Input, "columns basis declared is_text"),
+    Form("input", Input, "columns basis declared is_text origin"),
     Form("categorical", Categorical, "reference coding"),
     Form("polynomial", Polynomial, "degree"),
     Form("spline", Spline, "n_columns degree knots"),

@@ -1,0 +1,135 @@
+"""Polynomials about an origin among the data.
+
+Far from 0, plain powers are collinear even in double-double. Those of x - origin span the same
+functions once there is an intercept, so they are fitted instead, and shown as plain powers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from fastlin.features.basis import Origin, Polynomial, monomials
+from fastlin.features.design import Design
+from fastlin.moments import Moments
+from fastlin.wide import Wide
+
+
+@dataclass(frozen=True)
+class Rebasing:
+    """New terms as linear functions of [1, old terms]. Only the polynomials' change."""
+
+    # Positions in [1, terms], and the matrix that gives those terms from [1, their old values].
+    blocks: list[tuple[np.ndarray, Wide]]
+
+    @staticmethod
+    def between(old: Design, new: Design, places: np.ndarray | None = None) -> Rebasing:
+        """`places` holds the position of each numeric term, if levels' terms lie among them."""
+        blocks = []
+        for k, (before, after) in enumerate(zip(old.inputs, new.inputs, strict=True)):
+            if before.origin != after.origin:
+                assert isinstance(before.basis, Polynomial)
+                zeros, span = (0.0,) * len(before.columns), old.numeric_span(k)
+                terms = np.arange(span.start, span.stop) if places is None else places[span]
+                matrix = _binomials(
+                    before.basis.degree, before.origin or zeros, after.origin or zeros
+                )
+                blocks.append((1 + terms, matrix))
+        return Rebasing(blocks)
+
+    def of_values(self, rows: Wide) -> Wide:
+        """From rows of [1, old terms] to rows of [1, new terms]."""
+        rows = rows.copy()
+        for terms, matrix in self.blocks:
+            rows[:, terms] = rows[:, np.append(0, terms)] @ matrix.T
+        return rows
+
+    def of_coefficients(self, rows: Wide) -> Wide:
+        """From rows of coefficients of [1, new terms] to those of [1, old terms]."""
+        rows, constants = rows.copy(), rows.rounded[:, 0]
+        for terms, matrix in self.blocks:
+            own = rows[:, terms] @ matrix
+            rows[:, terms], rows[:, 0] = own[:, 1:], rows[:, 0] + own[:, 0]
+        ruled_out = np.isinf(constants)
+        rows[ruled_out, 0] = constants[ruled_out]
+        return rows
+
+    def depending_on(self, mask: np.ndarray) -> np.ndarray:
+        """The old terms' coefficients that the marked ones of the new terms enter."""
+        mask = mask.copy()
+        for terms, matrix in self.blocks:
+            mask[:, np.append(0, terms)] |= mask[:, terms] @ (matrix.rounded != 0)
+        return mask
+
+
+class PlainPowers:
+    """Turns what was fitted in a design's own terms into what it is for plain powers."""
+
+    def __init__(self, design: Design) -> None:
+        plain, places = design.about_zero(), design.layout.numeric
+        self._to_own = Rebasing.between(plain, design, places)
+        self._to_plain = Rebasing.between(design, plain, places)
+
+    def coefficients(self, rows: Wide | np.ndarray) -> np.ndarray:
+        """Of rows that begin with an intercept."""
+        return self._to_own.of_coefficients(Wide.of(rows)).rounded
+
+    def own_coefficients(self, rows: np.ndarray) -> Wide:
+        """The other way."""
+        return self._to_plain.of_coefficients(Wide.of(rows))
+
+    def affected(self, mask: np.ndarray) -> np.ndarray:
+        return self._to_own.depending_on(mask)
+
+    def values(self, rows: np.ndarray, constant: float = 1.0) -> np.ndarray:
+        """Of rows of terms, such as means. With `constant` 0, of differences between such rows."""
+        with_constant = np.insert(rows, 0, constant, axis=1)
+        return self._to_plain.of_values(Wide.of(with_constant)).rounded[:, 1:]
+
+    def covariance(self, matrix: np.ndarray) -> np.ndarray:
+        return self.values(self.values(matrix, 0.0).T, 0.0)
+
+
+def moved(moments: Moments, old: Design, new: Design) -> Moments:
+    """The sums that the same rows would have given in the terms of the new design."""
+    if not (blocks := Rebasing.between(old, new).blocks):
+        return moments
+    m, scale, shift = 1 + moments.n_features, moments.scale.copy(), moments.shift.copy()
+    sizes = np.abs(shift) + np.sqrt(np.abs(moments.gram.rounded[:, -1]) / moments.weight)
+    scaled = []
+    for terms, matrix in blocks:  # the same matrices for u = terms * scale - shift
+        matrix = matrix.scaled(np.append(1.0, 1 / scale[terms]))
+        size = np.abs(matrix.rounded) @ np.append(1.0, sizes[terms])
+        scale[terms] = np.ldexp(1.0, -np.frexp(size)[1])
+        matrix = matrix.scaled(scale[terms, None])
+        centre = matrix @ np.append(1.0, shift[terms])
+        shift[terms], matrix[:, 0] = centre.rounded, centre.parts[1]
+        scaled.append((terms, matrix))
+    change, gram = Rebasing(scaled).of_values, moments.gram.copy()
+    features = change(change(gram[:m, :m].mirrored()).T)
+    gram[:m, :m], gram[:m, m] = Wide(np.tril(features.parts)), features.diagonal()
+    gram[m:, :m] = change(gram[m:, :m])
+    level_sums = change(moments.level_sums) if moments.levels else moments.level_sums
+    return replace(moments, scale=scale, shift=shift, gram=gram, level_sums=level_sums)
+
+
+@functools.lru_cache(maxsize=16)
+def _binomials(degree: int, old: Origin, new: Origin) -> Wide:
+    """Each monomial of x - new, expanded exactly in 1 and the monomials of x - old."""
+    terms = monomials(len(old), degree)[0]
+    position = {factors: k for k, factors in enumerate([(), *terms])}
+    gaps = [Fraction(before) - Fraction(after) for before, after in zip(old, new, strict=True)]
+    expansions: dict[tuple[int, ...], dict[tuple[int, ...], Fraction]] = {(): {(): Fraction(1)}}
+    matrix = Wide.zeros(len(terms), 1 + len(terms))
+    for row, factors in enumerate(terms):
+        expansion = expansions[factors] = defaultdict(Fraction)
+        for own, weight in expansions[factors[:-1]].items():
+            expansion[tuple(sorted((*own, factors[-1])))] += weight
+            expansion[own] += weight * gaps[factors[-1]]
+        for own, weight in expansion.items():
+            matrix.parts[:, row, position[own]] = weight, weight - Fraction(float(weight))
+    return matrix
