@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -38,6 +38,19 @@ class ColumnarFile(TableFile):
         self, names: list[str], plan: Plan, groups: range | None
     ) -> Iterator[pa.RecordBatch]:
         """These columns, safe to compute with."""
+
+    def reader_of_likes(self, plan: Plan, most_rows: int) -> Callable[[Location], pa.Table | None]:
+        """Reads the used columns of another small file of this format, or gives None."""
+        names = plan.stored(self)
+
+        def read(location: Location) -> pa.Table | None:
+            with contextlib.suppress(ValueError):
+                file = type(self)(location)
+                if file.header.names == self.header.names and 0 < file.count_rows() <= most_rows:
+                    return pa.Table.from_batches(list(file._batches(names, plan, None)))
+            return None
+
+        return read
 
     def count_rows(self) -> int:
         return sum(self.group_sizes())

@@ -133,9 +133,10 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
     import pyarrow as pa
 
     kind, types = array.type, pa.types
-    if kind == pa.bool8():
+    is_extension = isinstance(kind, pa.BaseExtensionType)
+    if is_extension and kind == pa.bool8():
         return arrow_column(array.cast(pa.int8()).cast(pa.bool_()), name, labels)
-    if isinstance(kind, pa.BaseExtensionType) and labels:
+    if is_extension and labels:
         return arrow_column(array.cast(kind.storage_type), name, labels)
     if types.is_run_end_encoded(kind):
         import pyarrow.compute as pc
@@ -190,7 +191,7 @@ def _factorise_arrow(rows: Any, name: str) -> Coded:
         if not (dictionaries and piece.dictionary.equals(dictionaries[-1])):
             dictionaries.append(piece.dictionary)
             start, end = end, end + len(piece.dictionary)
-        codes.append(_checked_codes(piece, start, name))
+        codes.append(_codes(piece, start, name, checked=declared))
     values = pa.concat_arrays(dictionaries or [pa.array([], rows.type.value_type)])
     if values.type == pa.string_view():  # whose nulls Arrow's hashing overlooks
         values = values.cast(pa.large_string())
@@ -201,11 +202,12 @@ def _factorise_arrow(rows: Any, name: str) -> Coded:
     return Coded(joined, _to_numpy(levels.dictionary), rows.type.ordered, not declared)
 
 
-def _checked_codes(piece: Any, start: int, name: str) -> np.ndarray:
+def _codes(piece: Any, start: int, name: str, checked: bool) -> np.ndarray:
     """Kernels check no bounds, and Arrow does not check these when it reads them."""
     indices, gaps = piece.indices, piece.indices.null_count
     codes = _to_numpy(indices.fill_null(0) if gaps else indices)
-    if gaps < len(codes) and not 0 <= codes.min() <= codes.max() < len(piece.dictionary):
+    size = len(piece.dictionary)
+    if checked and gaps < len(codes) and not 0 <= codes.min() <= codes.max() < size:
         raise ValueError(
             f"Column {name!r} is damaged: it refers to a value that its dictionary lacks. Write "
             "or copy the table again."

@@ -154,20 +154,19 @@ class FileSource(Source):
     def read(self, plan: Plan, locations: Sequence[Location]) -> Iterator[Chunk]:
         batches = list(in_batches(locations))
         # Text and small files are each decoded on one thread, so several keep the cores busy.
-        cpus = thread_count(None)
-        one_each = cpus > 1 and (plan.readings or len(batches) < len(locations))
-        yield from run_ahead(
-            self._tasks(plan, batches), min(cpus + 1, _MOST_AHEAD) if one_each else 1
-        )
+        # Parsing a block of text also leaves gaps, which one more fills.
+        cpus, is_text = thread_count(None), bool(plan.readings)
+        n_ahead = cpus + (is_text and cpus > 1) if is_text or len(batches) < len(locations) else 1
+        yield from run_ahead(self._tasks(plan, batches), min(n_ahead, _MOST_AHEAD))
         for location in locations:
             location.require_unchanged()
 
     def _tasks(self, plan: Plan, batches: list[list[Location]]) -> Iterator[Task]:
+        open_file = functools.partial(self.open, wanted=plan.wanted)
         for batch in batches:
-            files = (self.open(location, plan.wanted) for location in batch)
             if len(batch) > 1:
-                yield functools.partial(read_together, files, plan)
-            elif (file := next(files)).header.names:
+                yield functools.partial(read_together, batch, open_file, plan)
+            elif (file := open_file(batch[0])).header.names:
                 for task in file.tasks(plan):
                     batch[0].require_unchanged()
                     yield task

@@ -7,6 +7,7 @@ import gzip
 import lzma
 import os
 import re
+import stat
 import sys
 import tempfile
 import weakref
@@ -33,7 +34,7 @@ class Location:
     def __init__(self, path: str | os.PathLike[str], origin: str | None = None) -> None:
         self.origin, self.path = origin or str(path), os.path.join(os.getcwd(), path)
         self._stamp = self._read_stamp()
-        self.size = self._stamp[0] if self._stamp else 0
+        self.is_regular, self.size, _ = self._stamp or (False, 0, 0)
 
     @staticmethod
     def copy_of(stream: IO[Any], origin: str) -> Location:
@@ -63,12 +64,20 @@ class Location:
                 "Wait until it is written, then scan it again."
             )
 
-    def _read_stamp(self) -> tuple[int, int] | None:
+    def _read_stamp(self) -> tuple[bool, int, int] | None:
         try:
             status = os.stat(self.path)
         except FileNotFoundError:
             return None
-        return status.st_size, status.st_mtime_ns
+        return stat.S_ISREG(status.st_mode), status.st_size, status.st_mtime_ns
+
+    def contents(self) -> bytes:
+        """A small file as it is stored, in the fewest system calls."""
+        handle = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            return os.read(handle, self.size)
+        finally:
+            os.close(handle)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

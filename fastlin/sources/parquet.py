@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -55,17 +56,44 @@ class ParquetFile(ColumnarFile):
         if not (n_rows := self.count_rows()):
             return
         reader, self._reader = self._reader or self._open(metadata=self._footer), None
-        wanted = set(names)
-        leaves = {j: path[0] for j, path in enumerate(reader.column_paths) if path[0] in wanted}
-        # Text arrives as codes, except for identifiers, whose dictionary would grow with the rows.
-        repeating = self.text.intersection(plan.selection.features + plan.selection.labels)
-        coded = [j for j, name in leaves.items() if name in repeating and self._has_dictionary(j)]
+        leaves, coded = self._leaves(reader, names, plan)
         if coded:
             reader = self._open(metadata=self._footer, read_dictionary=coded)
         size = min(usual_rows(plan.selection), n_rows)
         # Small files are decoded side by side, so threads for their columns would only cost time.
-        in_parallel = self._contents is None
-        yield from reader.iter_batches(size, groups, list(leaves), in_parallel)
+        yield from reader.iter_batches(size, groups, leaves, self._contents is None)
+
+    def reader_of_likes(self, plan: Plan, most_rows: int) -> Callable[[Location], pa.Table | None]:
+        """Reads the columns at the places that they have here, which spares studying each file.
+
+        It gives None for a file that is long, or that turns out to need a closer look.
+        """
+        reader = self._open()  # opening it again frees the last footer without holding the GIL
+        leaves, coded = self._leaves(reader, plan.stored(self), plan)
+        n_columns = self._footer.num_columns
+
+        def read(location: Location) -> pa.Table | None:
+            with contextlib.suppress(pa.ArrowException, OSError, UnicodeError):
+                contents = pa.BufferReader(location.contents())
+                reader.open(contents, read_dictionary=coded or None, **_OPTIONS)
+                if (
+                    footer := reader.metadata
+                ).num_columns == n_columns and footer.num_rows <= most_rows:
+                    return reader.read_all(None if len(leaves) == n_columns else leaves, False)
+            return None
+
+        return read
+
+    def _leaves(
+        self, reader: pq.ParquetReader, names: list[str], plan: Plan
+    ) -> tuple[list[int], list[int]]:
+        """The positions of these columns, and of those among them to be read as codes."""
+        wanted = set(names)
+        leaves = {j: path[0] for j, path in enumerate(reader.column_paths) if path[0] in wanted}
+        # An identifier's dictionary would grow with the rows.
+        repeating = self.text.intersection(plan.selection.features + plan.selection.labels)
+        coded = [j for j, name in leaves.items() if name in repeating and self._has_dictionary(j)]
+        return list(leaves), coded
 
     def _has_dictionary(self, leaf: int) -> bool:
         """Arrow cannot give codes for text in a delta encoding."""

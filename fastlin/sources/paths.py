@@ -29,7 +29,7 @@ _TABLE = re.compile(
     ),
     re.IGNORECASE,
 )
-_SIDE_FILES = ("_metadata", "_common_metadata", "_SUCCESS")
+_SIDE_FILES = tuple(os.sep + name for name in ("_metadata", "_common_metadata", "_SUCCESS"))
 _NULL_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 # These keep the files of earlier versions too, and a log that says which ones count.
 _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -58,11 +58,12 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Found]:
             continue
         is_folder = os.path.isdir(pattern)
         matches = [pattern] if is_folder else glob.glob(pattern, recursive=True)
+        tidy = (match if ".." in match else os.path.normpath(match) for match in matches)
         paths = {
-            os.path.normpath(path) if ".." not in path else path
-            for match in matches
+            path
+            for match in tidy
             for path in (_tables_in(match) if os.path.isdir(match) else [match])
-            if os.path.basename(path) not in _SIDE_FILES
+            if not (os.sep + path).endswith(_SIDE_FILES)
         }
         _refuse_versioned({*map(os.path.dirname, paths), *matches[:is_folder]}, pattern)
         if not paths:
@@ -91,9 +92,10 @@ def _tables_in(top: str) -> Iterator[str]:
             (name for name in subfolders if name[0] != "." and (name[0] != "_" or "=" in name)),
             key=lambda name: (os.path.islink(os.path.join(folder, name)), name),
         )
+        prefix = "" if folder == "." else os.path.join(folder, "")
         for name in names:
             if name[0] not in "._" and _TABLE.search(name):
-                yield os.path.join(folder, name)
+                yield prefix + name
 
 
 def _without_aliases(paths: list[str]) -> list[str]:

@@ -152,9 +152,9 @@ def _locate(path: str) -> Location:
     """A pipe can be read only once, and only in order, so it is copied to a temporary file."""
     if path == STANDARD_INPUT:
         return Location.copy_of(getattr(sys.stdin, "buffer", sys.stdin), _name_of(sys.stdin))
-    if os.path.isfile(path):
-        return Location(path)
-    with Location(path).reporting(OSError), open(path, "rb") as pipe:
+    if (location := Location(path)).is_regular:
+        return location
+    with location.reporting(OSError), open(path, "rb") as pipe:
         return Location.copy_of(pipe, path)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 import pyarrow as pa
 
@@ -33,33 +34,43 @@ def in_batches(locations: Sequence[Location]) -> Iterator[list[Location]]:
         yield batch
 
 
-def read_together(files: Iterable[TableFile], plan: Plan) -> Iterator[Chunk]:
+def read_together(
+    locations: Sequence[Location], open_file: Callable[[Location], TableFile], plan: Plan
+) -> Iterator[Chunk]:
     """Chunks are decoded as they are asked for, since a small file may unpack to many rows."""
-    held: list[tuple[ColumnarFile, pa.Table]] = []
-    n_held, usual = 0, usual_rows(plan.selection)
-
-    def joined() -> Iterator[Chunk]:
-        nonlocal n_held
-        if held:
-            runs = [(file.location, len(table)) for file, table in held]
-            table = pa.concat_tables([table for _, table in held])
-            yield from held[0][0].chunks(table, plan, runs)
-        held.clear()
-        n_held = 0
-
-    for file in files:
-        if isinstance(file, ColumnarFile) and file.count_rows() <= usual // 2:
-            for table in file.tables(plan):
-                if held and (n_held + len(table) > usual or not _are_alike(held[0], file, table)):
-                    yield from joined()
-                held.append((file, table))
-                n_held += len(table)
-        elif file.header.names:
-            yield from joined()
-            for task in file.tasks(plan):
-                yield from task()
-    yield from joined()
+    most_rows, n_done, reach = usual_rows(plan.selection) // 2, 0, len(locations)
+    while n_done < len(locations):
+        file = open_file(locations[n_done])
+        if isinstance(file, ColumnarFile) and 0 < file.count_rows() <= most_rows:
+            others = locations[n_done + 1 : n_done + reach]
+            chunk, n_files = _joined(file, others, plan, most_rows)
+            n_done, reach = n_done + n_files, 2 * n_files  # files that differ are read twice
+            yield chunk
+            continue
+        n_done += 1
+        if file.header.names:
+            yield from (chunk for task in file.tasks(plan) for chunk in task())
 
 
-def _are_alike(first: tuple[ColumnarFile, pa.Table], file: ColumnarFile, table: pa.Table) -> bool:
-    return file.text == first[0].text and table.schema.equals(first[1].schema)
+def _joined(
+    first: ColumnarFile, others: Sequence[Location], plan: Plan, most_rows: int
+) -> tuple[Chunk, int]:
+    """The rows of a file and of the next ones that are like it, and how many files those are."""
+    tables, read = [pa.concat_tables(first.tables(plan))], first.reader_of_likes(plan, most_rows)
+    folders, n_rows = set(plan.folders.names_for(first.location)), len(tables[0])
+    for location in others:
+        if n_rows > 3 * most_rows // 2 or folders != set(plan.folders.names_for(location)):
+            break
+        if (table := read(location)) is None:
+            break
+        tables.append(table)
+        n_rows += table.num_rows
+    try:
+        table = pa.concat_tables(tables)  # which compares their columns without holding the GIL
+    except pa.ArrowInvalid:
+        tables = list(takewhile(lambda own: own.schema.equals(tables[0].schema), tables))
+        table = pa.concat_tables(tables)
+    if not any(map(pa.types.is_dictionary, table.schema.types)):  # whose codes could overflow
+        table = table.combine_chunks()
+    runs = list(zip([first.location, *others], map(len, tables), strict=False))
+    return first.chunks(table, plan, runs)[0], len(tables)

@@ -28,7 +28,9 @@ from fastlin.sources.text.totals import find_totals, sums_and_counts
 BLOCK_BYTES = 2 << 20  # parsed, a block of one-digit cells is eight times as large
 _SAMPLE_LINES = 8  # at least, however long they are
 _MOST_SUMMED = 16  # columns in which a total is looked for
-_SHOWS_POINT = re.compile(r"-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))")
+_SHOWS_DECIMALS = {
+    mark: re.compile(rf"-?(?:0[{mark}]\d+|\d+[{mark}](?:\d\d?|\d{{4,}}))") for mark in ".,"
+}
 
 
 class TextFile(TableFile):
@@ -40,7 +42,7 @@ class TextFile(TableFile):
             return
         self.layout, self._parser = layout, Parser(layout, options, self.origin)
         self._cell_bytes = len(sample.text) // (layout.n_fields * sample.text.count(b"\n"))
-        self._has_quotes, self._has_commas = b'"' in sample.text, b"," in sample.text
+        self._marks = [mark for mark in '".,' if mark.encode() in sample.text]
         if layout.names is None:
             self.header = Header(numbering(layout.n_fields), self.origin, False, is_text=True)
         else:
@@ -78,14 +80,15 @@ class TextFile(TableFile):
 
     def decimal(self, plan: Plan) -> str | None:
         """The mark that the first numbers of the used columns show, if they do."""
-        if self.options.decimal or (self.layout.separator == "," and not self._has_quotes):
+        if self.options.decimal or (self.layout.separator == "," and '"' not in self._marks):
             return self.options.decimal
         names = [name for name in plan.stored(self) if plan.readings[name].kind == "number"]
         for table in self.cells(names, SAMPLE_BYTES) if names else ():
-            firsts = (cell for column in table[:8].columns for cell in column.to_pylist())
-            may_have_commas = self._has_commas and self.layout.separator != ","
-            if not may_have_commas and any(_SHOWS_POINT.fullmatch(own or "") for own in firsts):
-                return "."
+            firsts = [cell or "" for column in table[:8].columns for cell in column.to_pylist()]
+            for mark, other in ".,", ",.":  # quicker, where no cell could speak against it
+                is_alone = other not in self._marks or other == self.layout.separator
+                if is_alone and any(map(_SHOWS_DECIMALS[mark].fullmatch, firsts)):
+                    return mark
             return self._decimal_of(table, names, plan)
         return None
 

@@ -14,7 +14,7 @@ from fastlin.chunk import Request
 from fastlin.sources.selection import Selection
 from fastlin.sources.text import dates
 from fastlin.sources.text.cells import Kind, Reading, distinct_values
-from fastlin.sources.text.numbers import are_floats, to_floats
+from fastlin.sources.text.numbers import are_floats
 from fastlin.sources.text.options import TextOptions
 from fastlin.spelling import (
     MISSING,
@@ -28,6 +28,7 @@ from fastlin.spelling import (
 
 SAMPLE_BYTES = 256 << 10
 _LONG_READ_BYTES = 4 << 20
+_TYPICAL_VALUES = 100
 _MOST_LABELS = 20_000  # more than any classifier takes, in all their spellings
 _WHOLE = re.compile(r"[-+]?(?:0|[1-9][0-9]*)(?:\.0*|,0{1,2})?|-?[0-9]\.[0-9]+[eE]\+[0-9]{1,2}")
 
@@ -170,18 +171,22 @@ class _Judge:
 
 def _kind_of(distinct: pa.Array) -> Kind:
     """A column with stray text among numbers is numeric, so that reading it reports the text."""
-    if not to_floats(distinct, ".").null_count:
-        return "number"
-    values = without_marks(distinct[:: len(distinct) // 500 + 1].to_pylist())
+    values = without_marks(distinct[:: len(distinct) // _TYPICAL_VALUES + 1].to_pylist())
     tests: dict[Kind, Callable[[str], bool]] = {
+        "number": _is_number,
         "date": dates.is_date,
-        "number": is_numeric,
         "boolean": _is_boolean,
     }
     for kind, test in tests.items():
         if 2 * sum(map(test, values)) >= len(values):
             return kind if values else "number"
     return "text"
+
+
+def _is_number(text: str) -> bool:
+    if text.lstrip("+-").lower() in ("inf", "infinity"):
+        return True
+    return is_numeric(text) and not (text.count(".") > 1 and dates.is_date(text))
 
 
 def _is_boolean(text: str) -> bool:

@@ -154,7 +154,11 @@ class Parser:
         schema = {own: own_types.get(types.get(j), pl.String) for j, own in enumerate(self._fields)}
         read = sorted({*types, self.n_fields - 1})
         start = text[: 1 << 16]  # every cell is compared with every mark, so list the likely ones
-        marks = [mark for mark in missing if mark and mark.encode() in start]
+        marks = [
+            mark
+            for mark in missing
+            if mark and mark.encode()[0] in start and mark.encode() in start
+        ]
         # A header costs a copy, but without one a first cell such as "x^" looks compressed.
         headed = not text[:2].lstrip(b"-")[:1].isdigit()
         try:

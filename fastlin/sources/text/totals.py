@@ -14,6 +14,7 @@ from fastlin.sources.text.lines import Lines, count
 _WORDS = "total|totaal|sum|gesamt|итого|合計|合计|总计|average|mean|overall|all"
 _LABEL = re.compile(rf"(?<!\w)(?:sub|ins|zwischen)?(?:{_WORDS})(?:[aes]|me|summe|ergebnis)?(?!\w)")
 _SEARCHED_BYTES = 32 << 10  # at each end of the file
+_NEARBY_ROWS = 1000
 _ROUNDING = 5e-3  # of a total that is labelled as one
 _EXACT = 1e-4
 
@@ -39,8 +40,11 @@ def find_totals(
         return int(row_lines[labelled[0]])
     is_whole = is_first and lines.is_last
     for row in [complete[0]] * is_first + [complete[-1]] * lines.is_last:
-        own, others = values[:, row], np.delete(values, row, axis=1)
-        largest = np.nanmax(np.abs(others), axis=1)
+        nearby = complete[np.abs(complete - row) < _NEARBY_ROWS]
+        own, others = values[:, row], values[:, nearby[nearby != row]]
+        if not others.size:
+            continue
+        largest = np.abs(others).max(axis=1)
         has_label, towers = row in labelled and len(labelled) == 1, np.abs(own) >= 3 * largest
         if not (has_label or is_whole or (towers & (largest > 0)).any()):
             continue
@@ -48,9 +52,7 @@ def find_totals(
         adds_up = np.isclose(own, sums - own, _ROUNDING if has_label else _EXACT, 0) & (own != 0)
         if has_label:
             mean = (sums - own) / (counts - 1)
-            is_total = (
-                adds_up.any() or (np.abs(own - mean) < _ROUNDING * np.nanstd(others, axis=1)).all()
-            )
+            is_total = adds_up.any() or (np.abs(own - mean) < _ROUNDING * others.std(axis=1)).all()
         else:  # small counts add up by chance
             evidence = adds_up * (
                 towers.astype(int) + (np.abs(own) >= 8 * largest) + (own % 1 != 0)
