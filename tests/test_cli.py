@@ -434,3 +434,13 @@ def test_thousands_of_indicators_are_announced_before_any_sum(command, monkeypat
     assert "2,500 of them for 'tail'" in err and "--features" in err
     for flags in "--features x,tail", "--categorical tail", "--groups tail":
         assert "indicators" not in command(f"fit big.csv --target y {flags}")[2]
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_fit_too_wide_for_a_summary_shows_its_coefficients(command):
+    np.save("a.npy", table := np.random.default_rng(0).normal(size=(5, 21_000)))
+    result = json.loads(command("fit a.npy --target 0 --model ridge --json")[1])
+    expected = fastlin.Ridge().fit(table[:, 1:], table[:, 0])
+    np.testing.assert_allclose(result["coef"][1:], expected.coef_)
+    code, out, err = command("fit a.npy --target 0 --model ridge")
+    assert (code, "x20998" in out, "only coefficients" in err) == (0, True, True)

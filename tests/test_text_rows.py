@@ -212,3 +212,8 @@ def test_bad_options_are_refused(option, message):
 def test_options_that_would_change_the_rows_are_not_ignored():
     with pytest.raises(ValueError, match="skip_footer is for text files"):
         scan(pd.DataFrame({"y": [1]}), "y", skip_footer=1)
+
+
+def test_a_second_header_is_no_row_of_a_table_of_text():
+    with pytest.raises(ValueError, match="header comes again at line 4 "):
+        read(scan(write("g,y\na,no\nb,yes\n" * 2), "y"), target="labels")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fastlin.cli.reports import as_json, fit_record, fit_text  # --help need not wait for SciPy
+    from fastlin.features.design import most_terms
     from fastlin.storage.model_file import save
 
     columns = {"target": one_or_list(args.target), "weights": args.weights}
@@ -65,6 +67,11 @@ def run(args: argparse.Namespace) -> None:
         save(model.set_params(verbose=False), args.save, columns | {"na_values": args.na_values})
         model.set_params(verbose=verbose)
     n_summaries = len(args.target) if args.model in _SUMMARISED else 0
+    if n_summaries and len(model.terms_) > most_terms():  # only a wide fit has so many
+        warnings.warn(
+            "There are too many terms for a summary, so only coefficients are shown.", stacklevel=1
+        )
+        n_summaries = 0
     summaries = [model.summary(source, target=k, **options) for k in range(n_summaries)]
     for summary in summaries:
         summary.notes = list(map(_in_flags, summary.notes))

@@ -65,7 +65,8 @@ def fit_text(model: Any, summaries: Sequence[Summary], targets: Sequence[str]) -
             f"Target: {target}\n{summary!r}"
             for target, summary in zip(targets, summaries, strict=True)
         )
-    record, classes, parts = fit_record(model, ()), model.classes_.tolist(), []
+    record, parts = fit_record(model, ()), []
+    classes = model.classes_.tolist() if hasattr(model, "classes_") else list(targets)
     if "priors" in record:
         parts.append(_table("class", classes, ["prior"], [model.priors_]))
         parts.append(_table("mean of", classes, model.terms_, model.means_.T))

@@ -44,7 +44,7 @@ def read_together(
         if isinstance(file, ColumnarFile) and 0 < file.count_rows() <= most_rows:
             others = locations[n_done + 1 : n_done + reach]
             chunk, n_files = _joined(file, others, plan, most_rows)
-            n_done, reach = n_done + n_files, 2 * n_files  # files that differ are read twice
+            n_done, reach = n_done + n_files, 4 * n_files  # files that differ are read twice
             yield chunk
             continue
         n_done += 1

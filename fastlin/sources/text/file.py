@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from fastlin.sources.columns import arrow_column
 from fastlin.sources.header import Header, saved_indexes
 from fastlin.sources.location import Location
 from fastlin.sources.table_file import Plan, TableFile, Task
-from fastlin.sources.text.cells import convert, distinct_values
+from fastlin.sources.text.cells import Locate, convert, distinct_values
 from fastlin.sources.text.doubt import UnclearCell
 from fastlin.sources.text.kinds import SAMPLE_BYTES
 from fastlin.sources.text.layout import find_layout
@@ -165,7 +165,18 @@ class TextFile(TableFile):
                 )
             except UnclearCell as doubt:
                 raise self.located(doubt) or doubt from None
+        if len(text) == len(names) > 1:  # else a number's column has refused its own name
+            self._refuse_second_header(table, locate)
         return columns, parsed.lines
+
+    def _refuse_second_header(self, table: pa.Table, locate: Locate) -> None:
+        names = map(self.header.key_of, table.column_names)
+        is_header = reduce(pc.and_, map(pc.equal, table.columns, names))
+        if self.header.named and (row := pc.index(is_header, True).as_py()) >= 0:
+            raise ValueError(
+                f"The header comes again at {locate(row)}, as where files were joined. Remove it, "
+                "or give scan the separate files."
+            )
 
     def _refuse_totals(
         self,
