@@ -44,6 +44,14 @@ class Coded:
 Part = np.ndarray | Coded
 
 
+@dataclass(frozen=True)
+class Notation:
+    """How a text file writes its features, which helps to read another that does not show it."""
+
+    decimal: str | None
+    date_formats: Mapping[int, str]  # by position
+
+
 @dataclass(slots=True)
 class Chunk:
     """Consecutive rows. Its arrays need only stay valid until the next chunk is asked for."""
@@ -61,6 +69,7 @@ class Chunk:
     row_numbers: Sequence[int] | None = None  # replaces first_row + i, as blank lines may intervene
     times: Times | None = None  # None where columns have no types of their own, as in an array
     numbered: bool = False  # the features have no names, but the labels 0, 1, 2 and so on
+    notation: Notation | None = None
     files: Sequence[
         tuple[int, str]
     ] = ()  # if it joins small files: where each begins, and its name
@@ -99,6 +108,12 @@ class Request:
     times: Times | None = None
     # Its levels for each categorical feature, by name or position, and under None its classes.
     known: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
+    notation: Notation | None = None
+
+    @property
+    def is_first_fit(self) -> bool:
+        """Whether the source chooses the features, so that every column named must be there."""
+        return self.target is not None and self.features is None
 
 
 def width_of(part: Part) -> int:

@@ -25,14 +25,23 @@ def _number(decimal: str, grouping: str) -> str:
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # by the decimal mark
 
 _SIGN = "[$¢-¥֏؋৲৳૱௹฿៛\u20a0-\u20c1﷼﹩＄￠￡￥￦]"  # Unicode's currency symbols
-_CODE = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|Rs|Rp|RM|kr|Fr"
+_CODE = (
+    "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|ISK|"
+    "JPY|KES|KRW|KWD|LKR|MAD|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|SAR|SEK|SGD|"
+    "THB|TRY|TWD|TZS|UAH|UGX|USD|VND|XAF|XOF|ZAR|Fr|KSh|Ksh|RM|Rp|Rs|kr"
+)
 _CURRENCY = rf"(?:[A-Z]{{0,3}}{_SIGN}|(?:{_CODE})\.?\s)"
-_DIGITS = rf"[.,]?[0-9]+(?:[.,{SPACERS}][0-9]+)*\.?(?:[eE][-+]?[0-9]+)?"
+_DIGITS = rf"[.,]?\d+(?:[.,{SPACERS}]\d+)*\.?(?:[eE][-+]?\d+|D[-+]\d+)?"
 _NUMERIC = re.compile(
     rf"[-+−(]*(?:{_CURRENCY}\s?)?[-+−(]?{_DIGITS}(?:,?-)?(?:\s?(?:[%‰]|{_SIGN}))?\)?"
 )
-_UNIT = r"(?!(?:st|nd|rd|th)$)(?:[^\W\d_]|[°%/\"*])[^0-9]{0,24}(?:(?<=[mnt])[23])?"
-_AMOUNT = re.compile(rf"[<>≤≥~]?=?\s?[-+−]?{_DIGITS}(?:\s?{_UNIT})?|(?:{_CODE})\.?{_DIGITS}")
+# Digits follow a unit in "5 l/100km" and "1h 5m", but "1974Q2" is a label.
+_UNIT = (
+    r"(?!(?:st|nd|rd|th)$)(?:(?:[^\W\d_]|[°%/\"*])\D{0,24}|[cdkm]?m[23]|ft[23]"
+    r"|(?<=\s)[a-z].{0,24}|[a-z]+\s\d.{0,24}|(?<=\s)\d/\d\d?)"
+)
+_PREFIX = rf"[<>≤≥~]=?\s?|{_CURRENCY}\s?|(?:{_CODE})\.?|R\s?(?=[\d ]+[.,]\d\d$)|'|=\""
+_AMOUNT = re.compile(rf"[-+−]?(?:{_PREFIX})?[-+−]?{_DIGITS}(?:\s?{_UNIT})?")
 _SURVEY_CODE = re.compile(r"\.[a-zA-Z_]")  # of Stata and SAS
 _MARK = re.compile(
     rf"\W*|{_SURVEY_CODE.pattern}|#[A-Z/0]+[!?]?|(?i:n[./]? ?[ad]\.?|nan|null|none|missing)"
@@ -66,7 +75,7 @@ def without_marks(distinct: Collection[str]) -> list[str]:
 
 def refuse_numbers(levels: Collection[str], column: str) -> None:
     """Numbers must not become categories just because a unit or a mark made them text."""
-    if (found := _disguised_numbers(levels)) is None:
+    if (found := disguised_numbers(levels)) is None:
         return
     number, stray = found
     fault = (
@@ -80,7 +89,7 @@ def refuse_numbers(levels: Collection[str], column: str) -> None:
     )
 
 
-def _disguised_numbers(levels: Collection[str]) -> tuple[str, str | None] | None:
+def disguised_numbers(levels: Collection[str]) -> tuple[str, str | None] | None:
     """If this text is really a column of numbers: one of them, and any stray text among them.
 
     Nothing but whole numbers is how people write codes, so that is not such a column.

@@ -44,9 +44,17 @@ def test_an_unclear_mark_is_an_error_wherever_it_is(cells, separator):
         read(scan(column_file(cells, separator), "y"))
 
 
-def test_a_mark_shown_by_one_file_holds_for_the_next():
-    paths = [column_file(["1,5", "2"], ";"), column_file(["1.200"], ";", "b.csv")]
-    assert read(scan(paths, "y"))["x"] == [1.5, 2, 1200]
+def test_other_files_settle_decimals_but_never_thousands():
+    first = column_file(["1,5", "2"], ";")
+    assert read(scan([first, column_file(["1,200"], ";", "b.csv")], "y"))["x"] == [1.5, 2, 1.2]
+    with pytest.raises(ValueError, match=r"line 2 of b\.csv.*decimal="):
+        read(scan([first, column_file(["1.200"], ";", "b.csv")], "y"))
+    with pytest.raises(ValueError, match="decimal="):
+        LinearRegression().fit(scan(first, "y")).predict(scan(write("x\n1.200\n", "c.csv")))
+
+
+def test_a_zero_does_not_put_three_decimals_in_doubt():
+    assert read(scan(column_file(["0", "1.125", "3.375"], "\t"), "y"))["x"] == [0, 1.125, 3.375]
 
 
 def test_groups_of_digits():
@@ -63,6 +71,12 @@ NUMBERS_AS_TEXT = {
     "francs": [f"CHF {i}" for i in range(30)],
     "zloty": [f"{i} zł" for i in range(30)],
     "per cent": [f"{i} %" for i in range(30)],
+    "thousands": [f"${i}K" for i in range(30)],
+    "shillings": [f"KES {i}00" for i in range(30)],
+    "rate": [f"{i}.5 l/100km" for i in range(30)],
+    "fraction": [f"{i} 1/2" for i in range(30)],
+    "duration": [f"{i} days 00:00:00" for i in range(30)],
+    "kept as text": [f"'{i}.5" for i in range(30)],
     "survey codes": ["1", "2", ".a", ".b", ".c"],
     "stray mark": ["?", *map(str, range(5))],
     "stray word": ["refused", *map(str, range(30))],
@@ -97,6 +111,7 @@ def test_numbers_never_become_categories_unasked(name, form, model):
         ["< 1 year", "1 year", *(f"{k} years" for k in range(2, 10)), "10+ years"],
         [f"{k}-{k + 4}" for k in range(0, 80, 5)],
         [f"Store {k}" for k in range(30)],
+        [f"{year}Q{k}" for year in range(2020, 2024) for k in range(1, 5)],
         ["+", "-", "0"],
         ["$", "$$", "$$$"],
         ["9E", "AA", "B6", "DL"],
@@ -119,6 +134,10 @@ def test_a_frames_categories_and_whole_codes_are_asked_for():
         (["0.5", "1.5"], "continuous"),
         (["1"] * 900 + ["2.5"], "continuous"),
         (["0,5", "1"], "continuous"),
+        (["1e-3", "2e-3"], "continuous"),
+        (["1,012.5", "7"], "continuous"),
+        ([f"{i}.5 kg" for i in range(30)], "continuous"),
+        (["1", ".a"], "na_values"),
         (["0", "1", "?"], "na_values"),
         (["true", "false", "."], "na_values"),
     ],
@@ -147,6 +166,9 @@ MOMENTS = [dt.datetime(2024, 1, 1, 9, 30) + dt.timedelta(hours=k) for k in range
         "%B %d, %Y %H:%M",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%d%b%Y:%H:%M:%S",
+        "%a %b %d %H:%M:%S UTC %Y",
+        "%Y%m%dT%H%M%S",
+        "%Y:%m:%d %H:%M:%S +0000 UTC",
         "%Y/%m/%d %H:%M",
         "%Y.%m.%d %H:%M:%S.000",
         "%Y-%m-%dT%H:%M:%S+00:00",
@@ -163,8 +185,10 @@ def test_dates_in_any_clear_spelling(spelling):
     ("cells", "date_format", "first"),
     [
         (["01/02/2024", "03/04/2024"], "%d/%m/%Y", "2024-02-01"),
-        (["01/02/2024", "03/04/2024"], {"x": "%m/%d/%Y"}, "2024-01-02"),
+        (["01/02/2024", "03/04/2024"], {"X": "%m/%d/%Y"}, "2024-01-02"),
         (["13/01/24", "14/01/24"], "%y/%m/%d", "2013-01-24"),
+        (["10-20-10", "5-10-10"], "%m-%d-%y", "2010-10-20"),
+        (["2024-01-31_09", "2024-01-31_10"], "%Y-%m-%d_%H", "2024-01-31 09:00"),
         (["1/31/55", "2/28/60"], "%m/%d/%y", "2055-01-31"),
     ],
 )
@@ -180,7 +204,29 @@ def test_a_format_makes_dates_only_of_the_columns_that_follow_it():
     assert (table["d"], table["n"]) == ([86400], [2024111])
 
 
-@pytest.mark.parametrize("late", ["01/13/2024", "30/02/2024", "13/01/2024 25:00", "45322"])
+@pytest.mark.parametrize(
+    ("date_format", "message"),
+    [({"z": "%Y"}, "no column 'z'"), ("%d/%m/%Y", "No used column"), ("%Y", "both 'd' and 'n'")],
+)
+def test_a_format_is_neither_ignored_nor_guessed_at(date_format, message):
+    with pytest.raises(ValueError, match=message):
+        read(scan(write("d,n,y\n2021,1500,1\n"), "y", date_format=date_format))
+
+
+@pytest.mark.parametrize(("spelling", "given"), [("%d/%m/%Y", False), ("%Y%m%d", True)])
+def test_a_saved_model_reads_dates_as_its_fit_did(spelling, given):
+    days = pd.date_range("2024-04-01", periods=20)
+    rows = pd.DataFrame({"day": days.strftime(spelling), "y": range(20)})
+    source = scan(write(rows.to_csv()), "y", date_format=spelling if given else None)
+    LinearRegression().fit(source).save("model")
+    for new in rows[2:3], rows[2:3].assign(day="2024-04-03"):
+        assert_allclose(fastlin.load("model").predict(scan(write(new.to_csv(), "b.csv"))), [2])
+
+
+@pytest.mark.parametrize(
+    "late",
+    ["01/13/2024", "30/02/2024", "13/01/2024 25:00", "45322", "02.03.2024", "13/01/2024 10:00 EST"],
+)
 def test_every_date_must_follow_the_first_ones(late):
     paths = [column_file(["13/01/2024"]), column_file(["01/01/2024", late], name="b.csv")]
     with pytest.raises(ValueError, match=r"line 3 of b.csv"):
@@ -225,6 +271,12 @@ def test_marks_replace_the_usual_ones():
         read(scan(path, "y", na_values={"z": "?"}))
 
 
+def test_marks_follow_any_spelling_of_name_and_number():
+    path = write("Age;y\n-99,90;1\n2,5;-9,9\n")
+    assert read(scan(path, "y", ["age"], na_values={"AGE": "-99,9"}))["age"] == [None, 2.5]
+    assert read(scan(path, "y", na_values=-9.9), target="labels")["target"] == [1, None]
+
+
 def test_marks_hold_for_typed_tables_too():
     frame = pd.DataFrame({"x": [1, -99], "g": ["?", "a"], "y": np.float32([-9.9, 2])})
     frame.to_parquet("a.parquet")
@@ -248,6 +300,11 @@ def test_a_model_reads_its_own_levels_however_they_are_spelled():
     assert len(model.partial_fit(scan(column_file(levels), "y")).terms_) == 2
 
 
+def test_a_model_of_a_file_takes_the_frame_of_that_file():
+    path = write("a\u00a0b,y\nPre\u0301,1\nLe\u00a0Mans,2\n")
+    assert_allclose(LinearRegression().fit(scan(path, "y")).predict(pd.read_csv(path)), [1, 2])
+
+
 def test_levels_and_classes_that_look_alike_are_one():
     cells = ["Sa\u0303o Paulo", "S\u00e3o\u00a0Paulo", " S\u00e3o\u202fPaulo\u00a0"]
     path = column_file(cells)
@@ -267,6 +324,7 @@ def test_a_header_may_be_in_any_case():
     model = LinearRegression().fit(scan(paths, "price"))
     assert (model.terms_, model.n_obs_) == (["AREA"], 3)
     assert_allclose(model.predict(scan(io.StringIO("Area,k\n5,1\n"))), [10])
+    assert LinearRegression(basis={"area": Categorical()}).fit(scan(paths, -1)).rank_ == 2
     assert read(scan(write("a,A,y\n1,2,3\n", "c.csv"), "y")) == {"a": [1], "A": [2], "target": [3]}
     with pytest.raises(ValueError, match="twice"):
         read(scan(paths, "price", ["area", "PRICE"]))

@@ -217,3 +217,68 @@ def test_options_that_would_change_the_rows_are_not_ignored():
 def test_a_second_header_is_no_row_of_a_table_of_text():
     with pytest.raises(ValueError, match="header comes again at line 4 "):
         read(scan(write("g,y\na,no\nb,yes\n" * 2), "y"), target="labels")
+
+
+SHOPS = "shop,x,y\n" + "".join(f"s{i},{10 + 3 * i},{480 - 6 * i}\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    ("end", "cure"),
+    [
+        ("Total,1605,11790\nAverage,53.5,393\n", "skip_footer=2"),
+        ("Average,53.5,393\nTotal,1605,11790\n", "skip_footer=2"),
+        ("Mean,53.5,393\n", "skip_footer=1"),
+        ("Total,1605,11790\nCount,30,30\nMin,10,306\nMax,97,480\n", "skip_footer=4"),
+        ("Subtotal,1605,11790\nTotal,1605,11790\n", "skip_footer=2"),
+        ("Total,9000,70000\n", "skip_footer=1"),
+        ("Total,1605,11790\ns30,100,300\n", "Remove such rows"),
+    ],
+)
+def test_totals_beside_other_summaries(end, cure):
+    with pytest.raises(ValueError, match=f"Line 32 .*{cure}"):
+        read(scan(write(SHOPS + end), "y", "x"))
+
+
+def test_a_subtotal_far_from_both_ends():
+    rows = "r,3,20\nr,5,10\n" * 400
+    with pytest.raises(ValueError, match=r"Line 802 .* adds up"):
+        read(scan(write(f"n,x,y\n{rows}Subtotal,3200,12000\n{rows}"), "y", "x"))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_levels_that_sound_like_summaries_are_data(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.integers(0, 2, (20, 3)), columns=["a", "b", "y"])
+    frame.insert(0, "rating", rng.choice(["good", "average", "all", "poor"], 20))
+    frame.to_csv("a.csv", index=False)
+    assert len(read(scan("a.csv", "y"))["a"]) == 20
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('x,y,r\n1,2,"rush\n# note\n3,4\n' + "5,6,a\n" * 5 + '7,8,12"\n9,9,b\n', 2),
+        ("x,y,r\n" + 'a,b,"rush\n' + "c,d,e\n" * 5 + 'f,g,12"\n' + "c,d,e\n" * 5, 2),
+        ('x,y,r\n2024-01-01,true,"rush\n2024-01-02,false,12"\n' + "2024-01-03,true,a\n" * 5, 2),
+        ('x,y,"r\n' + "1,2,a\n" * 5 + '3,4,5"\n' + "5,6,a\n" * 9, 1),
+        ('"Report\nx,y,r\n' + "1,2,a\n" * 5 + '3,4,5"\n' + "5,6,a\n" * 9, 1),
+        ('x,y,"r\n' + "1,2,a\n" * 5, 1),
+        ('"Report\nx,y,r\n' + "1,2,a\n" * 5, 1),
+    ],
+)
+def test_quotes_that_take_in_rows_of_any_kind(content, line):
+    with pytest.raises(ValueError, match=f"Line {line} .*quotation"):
+        read(scan(write(content), features=[0], header=True, comment="#"), target=None)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["[[1, 2, 3],\n [4, 5, 6]]", "12,30,44,50\n11,20,33,60", "Flat 2, 14, Mill\nLeeds, 5, UK"],
+)
+def test_lines_of_a_cell_that_hold_numbers_are_no_rows(cell):
+    assert read(scan(write("x,y,r\n" + f'1,2,"{cell}"\n' * 9), "y", "x"))["x"] == [1] * 9
+
+
+@pytest.mark.parametrize("above", ["# a note\n\n", "\n"])
+def test_any_number_of_comments_and_blank_lines_above_the_header(above):
+    assert len(read(scan(write(above * 900 + "a,b,y\n" + BODY), "y", comment="#"))["a"]) == 58

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastlin.block import LevelSet
-from fastlin.chunk import Chunk, Coded, Part, Request, Times, width_of
+from fastlin.chunk import Chunk, Coded, Notation, Part, Request, Times, width_of
 from fastlin.features.basis import Basis, Origin
 from fastlin.features.categories import MAX_LEVELS, Categorical, joined_order, listing
 from fastlin.features.schema import (
@@ -50,6 +50,7 @@ class Design:
     numbered: bool = False  # the columns have no names, but the labels 0, 1, 2 and so on
     # The first column of indicators keeps its reference level too, in place of an intercept.
     full_first: bool = False
+    notation: Notation | None = None  # of the text file that the first rows came from
 
     @property
     def is_plain(self) -> bool:
@@ -71,7 +72,14 @@ class Design:
     def request(self, target: Any, known: Mapping[Hashable, LevelSet] | None = None) -> Request:
         """What to ask of a source that is to feed this design."""
         categorical = frozenset(self.key(given.columns[0]) for given in self.categoricals)
-        return Request(target, self.names, categorical, times=self.times, known=known or {})
+        return Request(
+            target,
+            self.names,
+            categorical,
+            times=self.times,
+            known=known or {},
+            notation=self.notation,
+        )
 
     def frozen(self, found: Sequence[LevelSet]) -> Design:
         """This design with the levels that were found for each categorical input."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
@@ -26,6 +27,7 @@ from fastlin.features.design import Design, as_matrix
 from fastlin.features.faults import first_fault, named_columns, named_targets, place
 from fastlin.kernels.panel import Reader
 from fastlin.kernels.survey import summarise_weights
+from fastlin.spelling import canonical
 
 UNSEEN_POLICIES = ("raise", "reference", "missing")
 MAX_CLASSES = 5_000
@@ -160,6 +162,9 @@ class Encoder:
             column = design.describe(given.columns[0])
             if known is not None and levels != known[k]:
                 table = look_up(levels, known[k])
+                if UNSEEN in table:  # a text file's levels were fitted in their usual spelling
+                    usual = tuple(map(_in_usual_spelling, levels))
+                    table = np.where(table == UNSEEN, look_up(usual, known[k]), table)
                 own, codes = codes, recode(codes, table)
                 if UNSEEN in table:
                     unseen = codes == UNSEEN if left_out is None else (codes == UNSEEN) & ~left_out
@@ -225,6 +230,10 @@ def require_classes(classes: LevelSet) -> None:
             f"The target has more than {MAX_CLASSES:,} classes. Check that it is the right column, "
             "or use a regression model."
         )
+
+
+def _in_usual_spelling(level: Hashable) -> Hashable:
+    return canonical(level) if isinstance(level, str) and not level.isascii() else level
 
 
 def _widened(values: np.ndarray) -> np.ndarray:

@@ -85,10 +85,12 @@ def first_fault(
             "is finite for every row, or leave such rows out."
         )
     if _is_missing(column)[row]:
+        in_text = " If NA is a level, set na_values=''; if the line is a footer, skip_footer."
         return ValueError(
             f"{label} has a missing value (NaN) at {where(row)}. Fill it in, or skip incomplete "
-            "rows by giving an estimator a source with missing='drop'. If a file's NA is a level, "
-            "set na_values=''."
+            "rows by giving an estimator a source with missing='drop'."
+            + in_text
+            * where(row).startswith("line")
         )
     return ValueError(
         f"{label} is infinite (inf) at {where(row)}. Replace the value or remove the row."

@@ -57,7 +57,16 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
             given.append(Input(range(before + 1, after)))
     given.sort(key=lambda own: own.columns[0])
     targets = chunk.target_names if len(chunk.target_names or ()) > 1 else None
-    return Design(n_columns, chunk.names, tuple(given), None, targets, chunk.times, chunk.numbered)
+    return Design(
+        n_columns,
+        chunk.names,
+        tuple(given),
+        None,
+        targets,
+        chunk.times,
+        chunk.numbered,
+        notation=chunk.notation,
+    )
 
 
 def require_same_basis(design: Design, basis: Mapping[Any, Any] | None) -> None:
@@ -138,6 +147,9 @@ def _position(key: Any, names: tuple[str, ...] | None, n_columns: int) -> int:
         return int(key) % n_columns
     if names and str(key) in names:  # a label may be a year or a tuple too
         return names.index(str(key))
+    alike = [j for j, name in enumerate(names or ()) if name.casefold() == str(key).casefold()]
+    if len(alike) == 1:  # a text file's header may be in any letter case
+        return alike[0]
     known = f"a name among {listing(names)} or " if names else ""
     raise ValueError(
         f"basis names {key!r}, which is not a feature. Use {known}a position from 0 to "

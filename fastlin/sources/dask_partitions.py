@@ -53,6 +53,7 @@ class Partition(Source):
             target_names=chunk.target_names,
             times=chunk.times,
             numbered=chunk.numbered,
+            notation=chunk.notation,
         )
 
     def length(self, request: Request) -> int:

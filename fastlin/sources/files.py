@@ -129,11 +129,13 @@ class FileSource(Source):
         if (text := next(texts(), None)) is None:
             return plan
         names = plan.stored(text)
+        options = self.options.matched(text.header, names, strictly=request.is_first_fit)
         try:
-            readings = find_readings(names, cells, selection, request, text.origin, self.options)
+            readings = find_readings(names, cells, selection, request, text.origin, options)
         except UnclearCell as doubt:
             raise next(filter(None, (file.located(doubt) for file in texts())), doubt) from None
-        plan = replace(plan, readings=readings)
+        fitted_decimal = request.notation.decimal if request.notation else None
+        plan = replace(plan, readings=readings, fitted_decimal=fitted_decimal)
         return replace(plan, decimals={text.layout.separator: text.decimal(plan)})
 
     def chunks(self, request: Request) -> Iterator[Chunk]:

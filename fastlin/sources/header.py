@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fastlin.spelling import canonical
 
 Key = str | int  # a column's name or position
+Value = TypeVar("Value")
 
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
 
@@ -55,6 +58,14 @@ class Header:
         if is_position:
             return self.names[int(key)]
         raise ValueError(f"There is no column {key!r} in {self.origin}. {self._advice(name)}")
+
+    def by_own_names(self, by_key: Mapping[Key, Value], strictly: bool) -> dict[str, Value]:
+        """An option given by column. Unless `strictly`, columns that are absent are left out."""
+        found = {}
+        for key, value in by_key.items():
+            with contextlib.nullcontext() if strictly else contextlib.suppress(ValueError):
+                found[self.key_of(self.find(key))] = value
+        return found
 
     def require(self, names: Sequence[str]) -> None:
         """Refuse a table in which one of `names` is absent or ambiguous."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,16 +28,17 @@ class Marks:
     def __bool__(self) -> bool:
         return self.common is not None or bool(self.by_column)
 
-    def matched(self, header: Header, strictly: bool) -> Marks:
-        """These marks by the names of a table's columns, which must all exist if `strictly`."""
+    def matched(self, header: Header, used: Sequence[str], strictly: bool) -> Marks:
+        """These marks keyed as in `used`. If `strictly`, each key must be a column."""
         if not self.by_column:
             return self
-        by_name: dict[Key, tuple[str, ...]] = {}
-        for key, marks in self.by_column.items():
-            with contextlib.nullcontext() if strictly else contextlib.suppress(ValueError):
-                name = header.find(key)
-                by_name[name] = by_name[header.key_of(name)] = marks
-        return Marks(None, by_name)
+        found = header.by_own_names(self.by_column, strictly)
+        return Marks(None, {n: found[header.key_of(n)] for n in used if header.key_of(n) in found})
+
+    def covers(self, name: str, cell: str) -> bool:
+        """Whether a cell is a number that marks a missing value."""
+        value = _number(cell)
+        return value is not None and value in map(_number, self.given_for(name) or ())
 
     def given_for(self, name: str) -> tuple[str, ...] | None:
         return self.by_column.get(name, self.common)
@@ -81,11 +81,12 @@ def _as_text(marks: Any) -> tuple[str, ...]:
 
 def _number(value: Any) -> float | None:
     try:
-        return float(value)
+        is_comma = isinstance(value, str) and re.fullmatch(r"-?[0-9]+,[0-9]{1,2}", value)
+        return float(value.replace(",", ".") if is_comma else value)
     except (TypeError, ValueError):
         return None
 
 
 def _plain_number(text: Any) -> float | None:
     """A code such as 007 is none."""
-    return None if re.match(r"\s*0[0-9]", str(text)) else _number(text)
+    return None if re.match(r"\s*0[0-9]|.*,", str(text)) else _number(text)

@@ -49,11 +49,11 @@ class Roles:
             raise ValueError(f"Column {twice!r} is listed twice in target and features. Drop one.")
         # A frame's labels 0, 1, 2 are no names, but any other choice of them must be kept track of.
         numbered = header.labelled and features == numbering(len(features))
+        declared = {header.key_of(k) if isinstance(k, str) else k for k in request.categorical}
         categorical = frozenset(
             name
             for position, name in enumerate(features)
-            if request.categorical
-            and request.categorical & {name, position, position - len(features)}
+            if declared and declared & {header.key_of(name), position, position - len(features)}
         )
         selection = Selection(
             used=tuple(dict.fromkeys(numbers + extras)),
@@ -65,7 +65,7 @@ class Roles:
             labels=targets if request.target == "labels" else (),
             named=(header.named or header.labelled) and not numbered,
             numbered=numbered,
-            marks=self.marks.matched(header, strictly=fitting and request.features is None),
+            marks=self.marks.matched(header, numbers + extras, strictly=request.is_first_fit),
             flat_target=not isinstance(self.target, tuple),
         )
         header.require(selection.used)

@@ -32,6 +32,7 @@ class Plan:
     drops: bool
     readings: Mapping[str, Reading] = field(default_factory=dict)  # for text files
     decimals: Mapping[str, str | None] = field(default_factory=dict)  # by their separator
+    fitted_decimal: str | None = None  # that of the files that a fitted model was made from
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -45,7 +46,7 @@ class Plan:
         if not (first.named and header.named) and header.names != first.names:
             raise ValueError(
                 f"The columns of {header.origin} cannot be matched with those of {first.origin}. "
-                "Name them in every file, or give all files the same number."
+                "Give every file a header; or give none one, and all the same number of columns."
             )
         in_path = self.folders.names_for(file.location)
         names = [name for name in self.selection.used if name not in in_path or header.has(name)]

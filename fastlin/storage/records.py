@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlin.chunk import Notation
 from fastlin.estimators.base import Model
 from fastlin.estimators.discriminant import (
     LinearDiscriminantAnalysis,
@@ -115,7 +116,10 @@ RECORD_FORMS = [
     Form(
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
     ),
-    Form("design", Design, "n_columns names inputs levels targets times numbered full_first"),
+    Form(
+        "design", Design, "n_columns names inputs levels targets times numbered full_first notation"
+    ),
+    Form("notation", Notation, "decimal date_formats"),
     Form("input", Input, "columns basis declared is_text origin"),
     Form("categorical", Categorical, "reference coding"),
     Form("polynomial", Polynomial, "degree"),

@@ -31,7 +31,7 @@ class Reading:
 
     kind: Kind
     missing: tuple[str, ...]
-    date_spelling: str | None = None  # for dates that are not clear by themselves
+    date_format: str | None = None  # for dates that are not clear by themselves
     # For "text", the levels that a fitted model spells in another way. For labels, their values.
     meanings: Mapping[str, object] = field(default_factory=dict)
 
@@ -63,7 +63,7 @@ def convert(
     present = written.is_valid().to_numpy(zero_copy_only=False)
     numbers = np.full(len(written), np.nan)
     if reading.kind == "date":
-        numbers[present] = _seconds(written.drop_null(), name, reading)
+        numbers[present] = dates.to_seconds(written.drop_null(), reading.date_format, name)
     else:
         numbers[present] = [
             _TRUTH.get(own.lower(), np.nan) for own in written.drop_null().to_pylist()
@@ -96,14 +96,6 @@ def _levels(codes: np.ndarray, values: pa.Array) -> Coded:
     return Coded(codes, levels, is_text=True)
 
 
-def _seconds(cells: pa.Array, name: str, reading: Reading) -> np.ndarray:
-    times = dates.to_seconds(cells, [reading.date_spelling] if reading.date_spelling else [])
-    if reading.date_spelling or not np.isnan(times).any():
-        return times
-    order = dates.find_order([cells], name)  # the first dates were all clear
-    return dates.to_seconds(cells, [order]) if order else times
-
-
 def _fault(name: str, cell: str, place: str, kind: Kind, decimal: str) -> ValueError:
     if kind == "date":
         complaint = "which is not a date like the column's others. Correct it, or set date_format"
@@ -118,6 +110,6 @@ def _fault(name: str, cell: str, place: str, kind: Kind, decimal: str) -> ValueE
         complaint = f"which is not {expected}. Correct it"
     return ValueError(
         f"Column {name!r} holds {cell!r:.60} at {place}, {complaint}. If it marks a missing value, "
-        "write NA or set na_values. If the line is no part of the table, set skip_footer or "
-        f"comment. {_OR_CATEGORIES}"
+        "write NA or set na_values. If the line is no part of the table, remove it, or set "
+        f"skip_footer or comment='#'. {_OR_CATEGORIES}"
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlin.chunk import Chunk, Part, TimeKind, numbering
+from fastlin.chunk import Chunk, Notation, Part, TimeKind, numbering
 from fastlin.sources.columns import arrow_column
 from fastlin.sources.header import Header, saved_indexes
 from fastlin.sources.location import Location
@@ -23,7 +23,7 @@ from fastlin.sources.text.lines import Lines, read_lines
 from fastlin.sources.text.numbers import find_decimal
 from fastlin.sources.text.options import TextOptions
 from fastlin.sources.text.parser import Parser
-from fastlin.sources.text.totals import find_totals, sums_and_counts
+from fastlin.sources.text.totals import Totals, sums_of
 
 BLOCK_BYTES = 2 << 20  # parsed, a block of one-digit cells is eight times as large
 _SAMPLE_LINES = 8  # at least, however long they are
@@ -41,6 +41,7 @@ class TextFile(TableFile):
         if (layout := find_layout(sample, options, wanted, self.origin)) is None:
             return
         self.layout, self._parser = layout, Parser(layout, options, self.origin)
+        self._parser.records.check(sample, layout.first_line)
         self._cell_bytes = len(sample.text) // (layout.n_fields * sample.text.count(b"\n"))
         self._marks = [mark for mark in '".,' if mark.encode() in sample.text]
         if layout.names is None:
@@ -55,11 +56,15 @@ class TextFile(TableFile):
             self.header = Header(names, self.origin, True, optional, is_text=True)
 
     def _sample(self) -> Lines:
-        skip, text = self.options.skip_rows or 0, b""
-        for block in read_lines(self.location, self.options, skip, SAMPLE_BYTES):
-            if (text := text + block.text).count(b"\n") >= _SAMPLE_LINES:
+        first, text, comment = 1 + (self.options.skip_rows or 0), b"", self.options.comment
+        remarks = comment and re.compile(rb"(?:\s*%b.*\n)*+" % re.escape(comment.encode()))
+        for block in read_lines(self.location, self.options, first - 1, SAMPLE_BYTES):
+            text += block.text
+            if remarks and (above := remarks.match(text)):  # there may be any number of them
+                first, text = first + above[0].count(b"\n"), text[above.end() :]
+            if text.lstrip().count(b"\n") >= _SAMPLE_LINES:
                 break
-        sample = Lines(text, 1 + skip, False)
+        sample = Lines(text, first, False)
         sample.decoded(self.origin, self.options.encoding)
         return sample
 
@@ -96,9 +101,11 @@ class TextFile(TableFile):
         columns = {
             name: distinct_values(table[name], plan.readings[name].missing) for name in names
         }
-        usual = plan.decimals.get(self.layout.separator)
+        usual = plan.decimals.get(separator := self.layout.separator)
+        if not usual and separator != ",":
+            usual = plan.fitted_decimal
         try:
-            return find_decimal(columns, self.layout.separator, usual)
+            return find_decimal(columns, separator, usual)
         except UnclearCell as doubt:
             raise self.located(doubt) or doubt from None
 
@@ -126,12 +133,15 @@ class TextFile(TableFile):
         if lines.is_last and not (plan.drops and self.layout.n_fields == 1):
             lines = _without_blank_end(lines)
         columns, numbers = self._columns(lines, plan.stored(self), plan, decimal)
-        if plan.selection.targets and (is_first or lines.is_last):
+        if plan.selection.targets:
             self._refuse_totals(lines, is_first, numbers, columns, plan, decimal)
         times: dict[str, TimeKind] = {
             name: "date" for name in columns if plan.readings[name].kind == "date"
         }
         chunk = plan.chunk(columns, [(self.location, len(numbers))], lines.first, times)
+        formats = (plan.readings.get(name) for name in plan.selection.features)
+        known = {j: own.date_format for j, own in enumerate(formats) if own and own.date_format}
+        chunk.notation = Notation(decimal, known) if decimal == "," or known else None
         chunk.row_word, chunk.row_numbers = "line", numbers
         return [chunk]
 
@@ -191,25 +201,27 @@ class TextFile(TableFile):
         names = [name for name in used if plan.readings[name].kind == "number"][-_MOST_SUMMED:]
 
         def numbers(columns: dict[str, Part]) -> list[np.ndarray]:
-            return [np.asarray(plan.selection.marks.removed(name, columns[name])) for name in names]
+            marks = plan.selection.marks
+            return [
+                np.asarray(marks.removed(n, columns[n]) if marks else columns[n]) for n in names
+            ]
 
-        def whole_file() -> tuple[np.ndarray, np.ndarray]:
+        def whole_file() -> np.ndarray:
             blocks = (self._columns(own, names, plan, decimal)[0] for own in self._data())
-            sums, counts = np.sum([sums_and_counts(np.array(numbers(b), float)) for b in blocks], 0)
-            return sums, counts
+            return np.sum([sums_of(numbers(block)) for block in blocks], axis=0)
 
+        totals = Totals(lines, is_first, row_lines, numbers(columns), whole_file)
         with np.errstate(all="ignore"):
-            line = names and find_totals(lines, is_first, row_lines, numbers(columns), whole_file)
-        if line:
-            cure = "Remove such rows"
-            if lines.is_last and line >= row_lines[-1] - _SAMPLE_LINES:
-                n_lines = lines.first + lines.text.count(b"\n") - line + self.options.skip_footer
-                cure = f"Set skip_footer={n_lines} or remove such rows"
-            shown = lines.text.split(b"\n")[line - lines.first].decode(errors="replace").strip()
-            raise ValueError(
-                f"Line {line} of {self.origin} adds up other rows: {shown[:60]!r}. {cure}, since "
-                "a total is no observation."
-            )
+            if not names or (row := totals.find()) is None:
+                return
+        line, cure = row_lines[row], "Remove such rows"
+        if totals.begins_footer(row):
+            n_lines = lines.first + lines.text.count(b"\n") - line + self.options.skip_footer
+            cure = f"Set skip_footer={n_lines} or remove such rows"
+        raise ValueError(
+            f"Line {line} of {self.origin} adds up other rows: {totals.text(row).strip()[:60]!r}. "
+            f"{cure}, since a total is no observation."
+        )
 
 
 def _without_blank_end(lines: Lines) -> Lines:

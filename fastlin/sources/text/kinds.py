@@ -20,6 +20,8 @@ from fastlin.spelling import (
     MISSING,
     MISSING_NUMBER,
     canonical,
+    disguised_numbers,
+    is_amount,
     is_mark,
     is_numeric,
     refuse_numbers,
@@ -29,6 +31,7 @@ from fastlin.spelling import (
 SAMPLE_BYTES = 256 << 10
 _LONG_READ_BYTES = 4 << 20
 _TYPICAL_VALUES = 100
+_FRACTION = r"[-+−]?(?:(?:[1-9]\d{0,2}(?:[.,]\d{3})+|\d*)[.,]\d+(?:[eE][-+]?\d+)?|\d+[eE]-\d+)"
 _MOST_LABELS = 20_000  # more than any classifier takes, in all their spellings
 _WHOLE = re.compile(r"[-+]?(?:0|[1-9][0-9]*)(?:\.0*|,0{1,2})?|-?[0-9]\.[0-9]+[eE]\+[0-9]{1,2}")
 
@@ -54,6 +57,7 @@ def find_readings(
                 readings[name] = reading
         if len(readings) == len(names):
             break
+    judge.require_format_used(readings)
     return {name: readings.get(name) or Reading("number", judge.missing(name)) for name in names}
 
 
@@ -88,26 +92,53 @@ class _Judge:
             return Reading("number", missing)
         if not len(values := distinct_values(cells, missing)):
             return None
-        if date_format := self.options.date_format_of(name):
-            spelling = dates.pattern_for(date_format)
-            n_dates = pc.sum(pc.match_substring_regex(values, spelling)).as_py()
-            if 2 * n_dates > len(values) or not isinstance(self.options.date_format, str):
-                return Reading("date", missing, spelling)
+        position, times = self.position.get(name), self.request.times
+        is_known = times is not None and position is not None
+        is_date = times is not None and position is not None and times.get(position) == "date"
+        if (is_date or not is_known) and (date_format := self._given_format(name, values)):
+            return Reading("date", missing, date_format)
         kind = _kind_of(values)
-        if (times := self.request.times) is not None and name in self.position:
-            is_date = times.get(self.position[name]) == "date"  # the model's schema holds
+        if is_known:  # the model's schema holds
             kind = "date" if is_date else "boolean" if kind == "boolean" else "number"
         if kind == "date":
-            blocks = (
-                distinct_values(own[name], missing) for own in self.cells([name], SAMPLE_BYTES)
+            notation, tables = self.request.notation, self.cells([name], SAMPLE_BYTES)
+            usual = (
+                notation.date_formats.get(position) if notation and position is not None else None
             )
-            return Reading("date", missing, dates.find_order(blocks, name))
+            blocks = (distinct_values(table[name], missing) for table in tables)
+            return Reading("date", missing, dates.find_format(blocks, name, usual))
         if kind != "text":
             return Reading(kind, missing)
         if name in self.position and not self.is_fitted:
             refuse_numbers(values.to_pylist(), self._describe(name))
             self._refuse_identifier(name, cells, values)
         return self._text(name)
+
+    def _given_format(self, name: str, values: pa.Array) -> str | None:
+        """A single format is for the columns that follow it. Any number could, by chance."""
+        given = self.options.date_format
+        if not isinstance(given, str):
+            return (given or {}).get(name)
+        follow = dates.follow(values, given)
+        if dates.is_all_digits(given):
+            return given if follow.all() and name in self.position else None
+        return given if follow.mean() > 0.5 else None
+
+    def require_format_used(self, readings: dict[str, Reading]) -> None:
+        given = self.options.date_format
+        if not (isinstance(given, str) and self.request.is_first_fit):
+            return
+        users = [name for name, own in readings.items() if own.date_format == given]
+        if not users:
+            raise ValueError(
+                f"No used column of {self.origin} follows date_format={given!r}. Correct it, or "
+                "leave it out."
+            )
+        if len(users) > 1 and dates.is_all_digits(given) and not {"Y", "d"} <= set(given):
+            raise ValueError(
+                f"The numbers of both {users[0]!r} and {users[1]!r} could be dates of the format "
+                f"{given!r}. Give date_format as a dict from column to format."
+            )
 
     def _text(self, name: str) -> Reading:
         """A fitted model's levels stay its levels, whatever they look like."""
@@ -123,9 +154,10 @@ class _Judge:
         """Whole numbers or booleans if every label is one, which takes a look at them all."""
         text, labels = self._text(name), dict[str, None]()
         for table in self.cells([name], _LONG_READ_BYTES):
-            labels |= dict.fromkeys(distinct_values(table[name], text.missing).to_pylist())
+            found = distinct_values(table[name], text.missing).to_pylist()
+            labels |= {own: None for own in found if not self.selection.marks.covers(name, own)}
             values = without_marks(labels)
-            if 2 * sum(map(is_numeric, values)) < len(values) and not all(map(_is_boolean, values)):
+            if 2 * sum(map(is_amount, values)) < len(values) and not all(map(_is_boolean, values)):
                 return text
             if len(labels) > _MOST_LABELS or _fraction_among(labels):
                 break
@@ -133,22 +165,26 @@ class _Judge:
             return replace(
                 text, kind="label", meanings={own: own.lower() == "true" for own in labels}
             )
-        values = [own for own in labels if not is_mark(own)]
-        if all(map(is_numeric, values)) or all(map(_is_boolean, values)):
-            self._refuse_as_classes(name, list(labels), values)
+        if not self.request.known.get(None):
+            self._refuse_as_classes(name, list(labels))
         wholes = {own: _as_whole(own) for own in labels}
         if any(whole is None or abs(whole) >= 1 << 63 for whole in wholes.values()):
             return text
         return replace(text, kind="label", meanings=wholes)
 
-    def _refuse_as_classes(self, name: str, labels: list[str], values: list[str]) -> None:
-        if (fraction := _fraction_among(values)) and not self.request.known.get(None):
+    def _refuse_as_classes(self, name: str, labels: list[str]) -> None:
+        values = [own for own in labels if not is_mark(own)]
+        are_plain = all(map(is_numeric, values)) or all(map(_is_boolean, values))
+        found = disguised_numbers(labels)
+        amount = found[0] if found and not found[1] else None
+        if fraction := (are_plain and _fraction_among(values)) or amount:
             raise ValueError(
                 f"Unknown label type: continuous. {self._describe(name)} holds {fraction}, but a "
                 "classifier needs whole numbers, booleans or text. Use a regression model, or bin "
                 "the target."
             )
-        if len(values) > 1 and (marks := [own for own in labels if is_mark(own)]):
+        marks = [own for own in labels if is_mark(own)]
+        if are_plain and marks and values and values == without_marks(labels):
             raise ValueError(
                 f"{self._describe(name)} holds labels such as {values[0]}, but also {marks[0]!r}. "
                 "If that marks a missing value, write NA or set na_values. If it is a class, give "
@@ -201,5 +237,5 @@ def _as_whole(text: str) -> int | None:
 
 
 def _fraction_among(labels: Iterable[str]) -> str | None:
-    fractions = (own for own in labels if re.fullmatch(r"[-+−]?\d*[.,]\d+(?:[eE][-+]?\d+)?", own))
+    fractions = (own for own in labels if re.fullmatch(_FRACTION, own))
     return next((own for own in fractions if _as_whole(own) is None), None)

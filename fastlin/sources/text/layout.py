@@ -17,7 +17,7 @@ from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
 from fastlin.sources.text.options import TextOptions
 from fastlin.sources.text.records import Records
-from fastlin.spelling import NUMBER, canonical, is_amount, is_mark, is_numeric
+from fastlin.spelling import NUMBER, is_amount, is_mark, is_numeric
 
 SEPARATORS = "\t;|,"  # a tie goes to the one least likely to occur inside a cell
 ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -34,6 +34,7 @@ class Layout:
     names: list[str] | None  # None without a header; "" for a column without a name
     n_fields: int
     first_line: int  # of the data
+    typed: tuple[int, ...]  # the columns that hold numbers, dates or the like
     doubt: str | None = None  # what the user must settle before any row is read
 
 
@@ -96,16 +97,20 @@ class _Table:
         self.separator, self.options, self.origin = separator, options, origin
         self.rows: list[_Row] = []
         self.first_line = sample.first
-        head = sample.text.split(b"\n", SAMPLE_ROWS)[:-1]
+        n_blank = sample.text.count(b"\n", 0, len(sample.text) - len(sample.text.lstrip()))
+        head = sample.text.split(b"\n", n_blank + SAMPLE_ROWS)[:-1]
         counts = {line.count(separator.encode()) for line in head[:_REGULAR_ROWS] + head[-1:]}
         if len(counts) == 1 and separator in SEPARATORS and counts != {0}:  # so there is no title
             head = head[:_REGULAR_ROWS]
         sample = sample._replace(text=b"\n".join([*head, b""]))
-        for line, record in Records(separator, options.comment, origin).split(sample):
+        records = Records(separator, options.comment, origin)
+        for line, record in records.split(sample):
             with contextlib.suppress(csv.Error):  # a very long cell: other rows show the layout
                 cells = next(csv.reader([record.decode()], delimiter=separator), [])
                 if any(cells := list(map(str.strip, cells))):
                     self.rows.append(_Row(line, line + 1 + record.count(b"\n"), cells))
+        if not self.rows and separator != " ":  # perhaps a quotation mark has taken them all
+            records.check(sample, sample.first + len(head))
         lower = self.rows[len(self.rows) // 2 :]  # well below any title
         widths = Counter(len(row.cells) for row in self.rows[(len(self.rows) - 1) // 2 :])
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -170,16 +175,16 @@ class _Table:
             doubt = (
                 f"Line {top.line} of {self.origin} could be a header or a row of data: "
                 f"{self.separator.join(top.cells)[:60]!r}. Set header=True or header=False; or if "
-                "it is neither, skip_rows or comment."
+                "it is neither, skip_rows or comment='#'."
             )
         if not is_header:
             below_title = self.rows[index - 1].next_line if index else self.first_line
-            return Layout(self.separator, None, self.width, below_title, doubt)
-        names = list(map(canonical, top.cells))
+            return Layout(self.separator, None, self.width, below_title, tuple(self.forms), doubt)
+        names = [cell.strip("\ufeff\u200b") for cell in top.cells]
         names += [""] * (self._fits(top) and len(names) < self.width)
         if len(names) == self.width - 1 and self._has_row_numbers():
             names.insert(0, "")
-        return Layout(self.separator, names, len(names), top.next_line)
+        return Layout(self.separator, names, len(names), top.next_line, tuple(self.forms))
 
     def _has_row_numbers(self) -> bool:
         """R's write.table gives them no place in the header."""

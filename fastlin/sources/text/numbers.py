@@ -20,7 +20,7 @@ def find_decimal(
 ) -> str | None:
     """The decimal mark that these cells show, or None if they hold neither mark.
 
-    `usual` is that of the table's other files, which holds unless these cells speak against it.
+    `usual` is that of related files. It can settle 1,200 as decimals, but never as thousands.
     """
     telling = dict.fromkeys(".,", 0)
     unclear: dict[str, tuple[str, str]] = {}  # by mark: a column with no other hint, and its cell
@@ -33,11 +33,15 @@ def find_decimal(
         if (point & comma).any() and (point == comma).all():
             cell = marked[(point & comma).argmax()].as_py()
             unclear.setdefault("." if "." in cell else ",", (name, cell))
-            has_bare_numbers |= len(marked) < len(cells)
+            # Among thousands, 950 is larger than 1.200 read as decimals; among decimals, 0 is not.
+            bare = cells.filter(pc.match_substring_regex(cells, "^-?[0-9]{1,3}$"))
+            if len(bare) and "." in cell:
+                sizes = (pc.max(pc.abs(to_floats(own, "."))).as_py() or 0 for own in (bare, marked))
+                has_bare_numbers |= next(sizes) > next(sizes)
     mark = max(telling, key=lambda own: telling[own]) if any(telling.values()) else None
-    if usual and mark in (None, usual):
-        return usual
-    if mark is None and "," in unclear:
+    if usual and mark is None:
+        mark, doubt = usual, unclear.get(_OTHER[usual])
+    elif mark is None and "," in unclear:
         doubt = unclear.get(",")
     elif separator == ",":  # there a point is the rule, whatever a quoted "1,2" suggests
         doubt = unclear.get(".") if mark == "," else None

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastlin.sources.header import Header
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +21,7 @@ class TextOptions:
     header: bool | None = None
     skip_footer: int = 0
     comment: str | None = None
-    date_format: str | Mapping[str, str] | None = None
+    date_format: str | Mapping[Any, str] | None = None
 
     def __post_init__(self) -> None:
         separator, comment = self.separator, self.comment
@@ -52,9 +55,13 @@ class TextOptions:
                 f"There is no encoding {self.encoding!r}. Try 'utf-8', 'utf-16' or 'cp1252'."
             ) from None
 
-    def date_format_of(self, name: str) -> str | None:
-        formats = self.date_format
-        return formats.get(name) if isinstance(formats, Mapping) else formats
+    def matched(self, header: Header, used: Sequence[str], strictly: bool) -> TextOptions:
+        """These with any formats keyed as in `used`. If `strictly`, each key must be a column."""
+        if not isinstance(self.date_format, Mapping):
+            return self
+        spelled = {header.key_of(name): name for name in used}
+        formats = header.by_own_names(self.date_format, strictly).items()
+        return replace(self, date_format={spelled[n]: own for n, own in formats if n in spelled})
 
     def refuse_without_text(self) -> None:
         """These would change the rows or their meaning, so they must not be ignored."""

@@ -31,7 +31,9 @@ class Parser:
     def __init__(self, layout: Layout, options: TextOptions, origin: str) -> None:
         self.n_fields, self.separator = layout.n_fields, layout.separator
         self.encoding, self.origin = options.encoding, origin
-        self.records = Records(layout.separator, options.comment, origin)
+        self.records = Records(
+            layout.separator, options.comment, origin, layout.n_fields, layout.typed
+        )
         self._fields = [f"f{j}" for j in range(layout.n_fields)]
         self._suits_polars = layout.n_fields > 1
 
@@ -70,7 +72,7 @@ class Parser:
         separator = self.records.separator
         filler, empty_row = separator + b' \t"', separator.join([b'""'] * self.n_fields)
         rows, numbers = [], []
-        for line, record in self.records.split(lines, self.n_fields):
+        for line, record in self.records.split(lines):
             if not record.strip(filler):
                 is_blank = separator not in record and b'"' not in record
                 if not keep_empty or (is_blank and self.n_fields > 1):
@@ -197,5 +199,5 @@ class Parser:
         return ValueError(
             f"Line {line} of {self.origin} has {n_cells} field{'s' * (n_cells > 1)} where the "
             f"table has {self.n_fields}: {row.text[:60]!r}. {cure}. If the line is no part of the "
-            "table, set skip_rows, skip_footer or comment; if it was split wrongly, separator."
+            "table, set skip_rows, skip_footer or comment='#'; if it was split wrongly, separator."
         )

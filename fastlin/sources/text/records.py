@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
-from fastlin.spelling import is_mark, is_numeric
+from fastlin.spelling import is_amount, is_mark
 
 LONGEST_RECORD = 16 << 20  # bytes
 _BREAK = b"\0"  # stands for a line break inside a cell
@@ -16,7 +17,16 @@ _SPACED_CELL = re.compile(rb'"(?:[^"]|"")*+"|\S+')
 class Records:
     """A quotation mark opens a cell only at its start. Elsewhere it is text, as in 3" pipe."""
 
-    def __init__(self, separator: str, comment: str | None, origin: str) -> None:
+    def __init__(
+        self,
+        separator: str,
+        comment: str | None,
+        origin: str,
+        n_fields: int = 0,
+        typed: Sequence[int] = (),
+    ) -> None:
+        """Quotes are checked once the table's width, and its `typed` columns, are known."""
+        self.n_fields, self.typed = n_fields, typed
         self.separator, self.origin = separator.encode(), origin
         self._comment = comment.encode() if comment else None
         mark = re.escape(self.separator)
@@ -24,6 +34,7 @@ class Records:
         remark = b"|" + re.escape(self._comment) + rb"[^\n]*" if self._comment else b""
         self._quoted_or_comment = re.compile(quoted + remark)
         self._cannot_open = re.compile(rb'[^"\n %b]"(?!")' % mark)
+        self._simple_cell = re.compile(rb'(?<![^%b])"[^"]*"(?![^%b])' % (mark, mark))
         self._cell_end = re.compile(rb"[ \t]*[\n%b]" % mark + remark)
 
     def whole(self, blocks: Iterable[Lines]) -> Iterator[Lines]:
@@ -37,6 +48,12 @@ class Records:
                 yield Lines(text[:end], first, is_last and not rest)
             if rest and (is_last or len(rest) > LONGEST_RECORD):
                 raise self._stray_quote(first + text.count(b"\n", 0, end), "is never closed")
+
+    def check(self, lines: Lines, stop: int) -> None:
+        """Refuse a stray quotation mark above this line, where the parser will not look."""
+        above = b"\n".join([*lines.text.split(b"\n", stop - lines.first)[:-1], b""])
+        for block in self.whole([Lines(above, lines.first, True)]) if b'"' in above else ():
+            list(self.split(block))
 
     def _closed_length(self, text: bytes) -> int:
         if (last := text.rfind(b'"')) < 0:
@@ -64,14 +81,14 @@ class Records:
             return False
         return not (b'"' in text and b" " in text and b' "' in text)
 
-    def split(self, lines: Lines, n_fields: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Each record's line, and its text as strict CSV. Given `n_fields`, quotes are checked."""
+    def split(self, lines: Lines) -> Iterator[tuple[int, bytes]]:
+        """Each record's line, and its text as strict CSV."""
         text = re.sub(rb"\r++\n|\r", b"\n", lines.text) if b"\r" in lines.text else lines.text
 
         def tidy(match: re.Match[bytes]) -> bytes:
             if not (cell := match["cell"]):
                 return self._comment or b""
-            if n_fields and b"\n" in cell and not self._cell_end.match(text, match.end()):
+            if self.n_fields and b"\n" in cell and not self._cell_end.match(text, match.end()):
                 line = lines.first + text.count(b"\n", 0, match.start())
                 raise self._stray_quote(line, "is not closed at the end of a cell")
             return cell.replace(b"\n", _BREAK)
@@ -89,29 +106,35 @@ class Records:
                 record = b" ".join(_SPACED_CELL.findall(record))
             if _BREAK in record:
                 line += record.count(_BREAK)
-                if n_fields and self._holds_rows(record.split(_BREAK), n_fields):
+                if self.n_fields and self._holds_rows(record.split(_BREAK)):
                     raise self._stray_quote(start, f"takes in the rows up to line {line - 1}")
                 record = record.replace(_BREAK, b"\n")
             yield start, record
 
-    def _holds_rows(self, lines: list[bytes], n_fields: int) -> bool:
-        """Two stray quotation marks make a valid cell, but one whose lines all look like rows."""
-        if lines[-1].count(self.separator) < n_fields - 1:
+    def _holds_rows(self, lines: list[bytes]) -> bool:
+        """Two stray quotation marks make a valid cell, but its lines are rows of the table."""
+        if lines[-1].count(self.separator) < self.n_fields - 1:
             return False
+        lines = [line for line in lines if line.strip()]
+        n_rows = sum(map(self._could_be_row, lines))
+        if self.typed:
+            return n_rows >= max(len(lines) / 2, 2)
+        # Only the number of separators speaks for it, and prose has a comma in many a line.
+        return n_rows >= max(0.9 * len(lines), 2 if self.n_fields > 2 else 5)
+
+    def _could_be_row(self, line: bytes) -> bool:
         separator = None if self.separator == b" " else self.separator.decode()
-        rows = [line.decode(errors="replace").split(separator) for line in lines if line.strip()]
-        if any(len(row) < n_fields for row in rows):
+        cells = self._simple_cell.sub(b"0", line).decode(errors="replace").split(separator)
+        if len(cells) != self.n_fields:
             return False
-        # Other quoted cells may hold separators, so count the columns from both ends.
-        for column in range(-n_fields, n_fields):
-            cells = [row[column].strip(' "') for row in rows]
-            values = [cell for cell in cells if not is_mark(cell)]
-            if len(values) > 1 and all(map(is_numeric, values)):
-                return True
-        return False
+        typed = (cells[j].strip(' "') for j in self.typed if j < len(cells))
+        values = [own for own in typed if not is_mark(own)]
+        return bool(values or not self.typed) and all(
+            is_amount(own) or is_date(own) or own.lower() in ("true", "false") for own in values
+        )
 
     def _stray_quote(self, line: int, fault: str) -> ValueError:
         return ValueError(
             f"Line {line} of {self.origin} has a quotation mark that {fault}. Remove it, or close "
-            "it. If the line is no part of the table, set skip_rows, skip_footer or comment."
+            "it. If the line is no part of the table, set skip_rows, skip_footer or comment='#'."
         )
