@@ -116,22 +116,27 @@ class Records:
         if lines[-1].count(self.separator) < self.n_fields - 1:
             return False
         lines = [line for line in lines if line.strip()]
-        n_rows = sum(map(self._could_be_row, lines))
+        rows = [filled for line in lines if (filled := self._filled_as_row(line)) is not None]
         if self.typed:
-            return n_rows >= max(len(lines) / 2, 2)
+            # Lines that fill no column twice are the halves of one row.
+            fills_twice = sum(map(len, rows)) > len(set().union(*rows))
+            return fills_twice and len(rows) >= len(lines) / 2
         # Only the number of separators speaks for it, and prose has a comma in many a line.
-        return n_rows >= max(0.9 * len(lines), 2 if self.n_fields > 2 else 5)
+        return len(rows) >= max(0.9 * len(lines), 2 if self.n_fields > 2 else 5)
 
-    def _could_be_row(self, line: bytes) -> bool:
+    def _filled_as_row(self, line: bytes) -> set[int] | None:
+        """The typed columns in which the line has a value. None if it cannot be a row."""
         separator = None if self.separator == b" " else self.separator.decode()
         cells = self._simple_cell.sub(b"0", line).decode(errors="replace").split(separator)
         if len(cells) != self.n_fields:
-            return False
-        typed = (cells[j].strip(' "') for j in self.typed if j < len(cells))
-        values = [own for own in typed if not is_mark(own)]
-        return bool(values or not self.typed) and all(
-            is_amount(own) or is_date(own) or own.lower() in ("true", "false") for own in values
+            return None
+        typed = {j: cells[j].strip(' "') for j in self.typed if j < len(cells)}
+        values = {j: own for j, own in typed.items() if not is_mark(own)}
+        fits = bool(values or not self.typed) and all(
+            is_amount(own) or is_date(own) or own.lower() in ("true", "false")
+            for own in values.values()
         )
+        return set(values) if fits else None
 
     def _stray_quote(self, line: int, fault: str) -> ValueError:
         return ValueError(
