@@ -63,6 +63,7 @@ class Chunk:
     weights: np.ndarray | None = None
     extras: Mapping[str, Part] = field(default_factory=dict)  # see Request.extras
     target_names: tuple[str, ...] | None = None
+    target_times: Times | None = None  # as `times`, by position among the targets
     origin: str = ""  # the file or chunk, for messages
     first_row: int = 0  # what messages call this chunk's first row
     row_word: str = "row"  # "line" where first_row counts the lines of a text file

@@ -138,3 +138,42 @@ def test_dask_finds_an_origin():
     model = LinearRegression(basis={"t": Polynomial(4)})
     expected = clone(model).fit(near, Y).predict(near)
     assert_allclose(model.fit(fastlin.scan(lazy, "y")).predict(far), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 90])
+def test_indicators_stand_in_for_the_intercept(fit, size):
+    far, near = frames("years")
+    model = LinearRegression(fit_intercept=False, basis={"t": Polynomial(5)})
+    expected = clone(model).fit(near, Y).predict(near)
+    model = fit(model, far, Y, size=size)
+    assert_allclose(model.predict(far), expected, atol=1e-10)
+    usual = clone(model).set_params(fit_intercept=True).fit(far, Y).summary()
+    summary = model.summary()
+    assert model.intercept_ == 0
+    assert_allclose(model.coef_, [usual.coef[0], usual.coef[:2].sum(), *usual.coef[2:]], rtol=1e-9)
+    assert_allclose(summary.coef, model.coef_, rtol=1e-12)
+    assert_allclose(np.delete(summary.se, 1), np.delete(usual.se, 1), rtol=1e-8)
+
+
+def test_indicators_stand_in_for_a_logistic_intercept():
+    far, near = frames("years")
+    model = LogisticRegression(C=np.inf, fit_intercept=False, basis={"t": Polynomial(5)})
+    expected = clone(model).fit(near, LABELS).predict_proba(near)
+    assert_allclose(model.fit(far, LABELS).predict_proba(far), expected, atol=1e-7)
+    assert not model.intercept_.any()
+    model.set_params(basis={"t": Polynomial(2)}).fit(far, LABELS > 0)
+    terms = np.c_[ARM == "a", ARM == "b", far["t"], far["t"] ** 2]
+    assert_allclose(terms @ model.coef_[0], model.decision_function(far), atol=1e-8)
+
+
+def test_setting_one_coefficient_leaves_a_far_curve_in_place():
+    far = frames("timestamps")[0]
+    model = LinearRegression(basis={"t": Polynomial(4)}).fit(far, Y)
+    before = model.predict(far)
+    model.intercept_ += 0
+    assert_allclose(model.predict(far), before, atol=1e-12)
+    model.summary()
+    model.coef_ = model.coef_ + np.array([2, 0, 0, 0, 0])
+    assert_allclose(model.predict(far), before + 2 * (ARM == "b"), atol=1e-12)
+    with pytest.raises(ValueError, match="was set after the fit"):
+        model.summary()

@@ -155,3 +155,35 @@ def test_pipes_and_open_files():
     for mode in "r", "rb":
         with open("a.csv", mode) as file:
             assert read(scan(file, "y")) == expected
+
+
+def query(x, y="i"):
+    return duckdb.connect().sql(f"select {x} as x, {y} as y from range(40) t(i)")
+
+
+def test_an_interval_is_a_duration():
+    gap = "case when i > 0 then to_days(i::int) + to_milliseconds(1500) end"
+    model = fastlin.LinearRegression().fit(scan(query(gap), "y", missing="drop"))
+    assert model.n_dropped_ == 1
+    assert model.predict(pd.DataFrame({"x": [pd.Timedelta("7 days 1.5s")]})) == pytest.approx(7)
+    with pytest.raises(ValueError, match="'x' holds intervals of months"):
+        model.fit(scan(query("to_months(i::int)"), "y"))
+
+
+@pytest.mark.parametrize("end", ["infinity", "-infinity"])
+@pytest.mark.parametrize("kind", ["date", "timestamp"])
+def test_an_infinite_date_is_refused(kind, end):
+    dates = f"case when i = 9 then '{end}'::{kind} else (date '2020-01-01' + i::int)::{kind} end"
+    with pytest.raises(ValueError, match=r"(?s)'x'.*inf.*row 9"):
+        fastlin.LinearRegression().fit(scan(query(dates), "y"))
+
+
+@pytest.mark.parametrize("labels", ["i * 0.5", "(i + 0.5)::text"])
+def test_fractions_are_not_classes(labels):
+    with pytest.raises(ValueError, match="regression model"):
+        fastlin.Perceptron().fit(scan(query("i", labels), "y"))
+
+
+def test_a_query_given_as_x_is_pointed_to_scan():
+    with pytest.raises(TypeError, match=r"fastlin.scan"):
+        fastlin.LinearRegression().fit(query("i"), range(40))

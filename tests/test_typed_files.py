@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 from tables import read, write
 
-from fastlin import Categorical, LinearRegression, scan
+from fastlin import Categorical, LinearRegression, Ridge, load, scan
 from fastlin.chunk import Request
 from fastlin.sources import arrow_file
 
@@ -42,7 +42,10 @@ def test_a_saved_index_is_a_feature_only_if_asked_for(index):
     for data in "a.parquet", "a.arrow", table, table.to_reader():
         assert read(scan(data, "y")) == VALUES
     assert len(read(scan("a.parquet", "y", table.column_names[2:]))) == 1 + index.nlevels
-    assert LinearRegression().fit(table.drop(["y"]), FRAME.y).terms_ == ["x"]
+    X = table.drop(["y"])
+    assert LinearRegression().fit(X, FRAME.y).terms_ == ["x"]
+    chosen = X.select([1, 0])
+    assert Ridge().fit(chosen, FRAME.y).feature_names_in_.tolist() == chosen.column_names
 
 
 def test_indexes_that_passed_through_other_hands():
@@ -238,3 +241,42 @@ main("predict m a.parquet --keep x --output b.parquet".split())
 print("polars" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")
+
+
+def test_parquet_files_without_an_ending_are_read_and_unfinished_ones_are_not():
+    os.makedirs("table/_temporary/0")
+    for name in "000000_0", "b.parq", "c.parquet", "c.parquet.bak", "_temporary/0/d.parquet":
+        FRAME.to_parquet(f"table/{name}")
+    write("Sales by day", "table/README")
+    assert read(scan("table", "y"))["x"] == VALUES["x"] * 3
+    assert read(scan("table/**/*.parquet", "y")) == VALUES
+    assert read(scan("table/_temporary/*/*", "y")) == VALUES
+    assert read(scan({"table/c.parquet", "table/b.parq"}, "y"))["x"] == VALUES["x"] * 2
+    assert read(scan({"only": FRAME}.values(), "y")) == VALUES
+
+
+def test_a_structured_array_may_have_an_unused_array_in_each_row():
+    table = np.zeros(4, [("x", float), ("image", float, (2, 2)), ("y", float)])
+    table["x"], table["y"] = FRAME.x, FRAME.y
+    np.save("a.npy", table)
+    assert read(scan("a.npy", "y", "x")) == VALUES
+    with pytest.raises(ValueError, match=r"'image' of a.npy holds an array in each cell"):
+        read(scan("a.npy", "y"))
+
+
+@pytest.mark.parametrize("kind", ["m8[s]", "M8[s]"])
+def test_the_target_keeps_its_kind(kind):
+    timed = FRAME.assign(y=FRAME.y.to_numpy(int).astype(kind))
+    timed.to_parquet("a.parquet")
+    FRAME.to_parquet("b.parquet")
+    with pytest.raises(ValueError, match=r"target holds numbers in b.parquet"):
+        LinearRegression().fit(scan("*.parquet", "y"))
+    LinearRegression().fit(scan(timed, "y")).save("model")
+    model = load("model")
+    assert model.score(scan(timed, "y")) == model.score(FRAME[["x"]], timed.y) == pytest.approx(1)
+    for use in model.score, model.partial_fit:
+        with pytest.raises(ValueError, match="target holds numbers here"):
+            use(scan(FRAME, "y"))
+    with pytest.raises(ValueError, match="target holds numbers in one model"):
+        model.merge(LinearRegression().fit(scan(FRAME, "y")))
+    assert model.partial_fit(scan([timed, FRAME.assign(y=np.nan)], "y", missing="drop")).n_obs_ == 8

@@ -22,6 +22,12 @@ from fastlin.cli.reading import (
 )
 
 _SUMMARISED = ("linear", "ridge", "logistic")
+_CURES = {
+    "C=inf": "--C inf",
+    "fit LinearRegression": "use --model linear",
+    "Call summary(X, y, cov='HC1')": "Add --cov HC1",
+    "without class_weight": "without --class-weight",
+}
 _SUMMARY_FLAGS = {"cov": "cov", "groups": "groups", "level": "level", "weights_are": "weights"}
 
 
@@ -86,7 +92,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _in_flags(note: str) -> str:
     """A note's cure as the command line spells it."""
-    return note.replace("C=inf", "--C inf").replace("fit LinearRegression", "use --model linear")
+    for in_python, flags in _CURES.items():
+        note = note.replace(in_python, flags)
+    return note
 
 
 def _summary_options(args: argparse.Namespace) -> dict[str, Any]:

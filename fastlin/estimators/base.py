@@ -57,14 +57,27 @@ class Fitted(Generic[Value]):
         if self.name not in ("coef_", "intercept_") or not isinstance(solution.rule, LinearMap):
             raise AttributeError(f"{self.name} is a result of the fit, and cannot be set.")
         attributes = {**solution.attributes, self.name: np.array(value, dtype=float)[()]}
-        coef = np.reshape(attributes["coef_"], solution.rule.coef.shape)
-        offset = np.broadcast_to(attributes["intercept_"], len(coef))
-        if solution.design.has_origins:
-            own = PlainPowers(solution.design).own_coefficients(np.column_stack([offset, coef]))
-            coef, offset = own.rounded[:, 1:], own.rounded[:, 0]
-        rule = LinearMap(solution.rule.layout, coef, offset, np.zeros(coef.shape[1]))
+        rule, design = solution.rule, solution.design
+        rows = _with_intercepts(attributes, rule)
+        if design.has_origins:
+            rows = _about_origins(design, rule, _with_intercepts(solution.attributes, rule), rows)
+        rule = LinearMap(rule.layout, rows[:, 1:], rows[:, 0], np.zeros(rule.coef.shape[1]))
         edited = Solution(solution.design, rule, attributes)
         model._learned = model._require_fit().but(solution=edited)
+
+
+def _with_intercepts(attributes: Mapping[str, Any], rule: LinearMap) -> np.ndarray:
+    coef = np.reshape(attributes["coef_"], rule.coef.shape)
+    return np.column_stack([np.broadcast_to(attributes["intercept_"], len(coef)), coef])
+
+
+def _about_origins(
+    design: Design, rule: LinearMap, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    own = np.column_stack([rule.intercept(), rule.coef])
+    own, before, finite = (np.where(np.isinf(rows), 0.0, rows) for rows in (own, before, after))
+    edited = PlainPowers(design).edited(own, before, finite)
+    return np.where(np.isinf(after), after, edited)  # -inf rules a class out
 
 
 class Model(BaseEstimator):
@@ -140,8 +153,8 @@ class Model(BaseEstimator):
         require_choice("unseen", self.unseen, UNSEEN_POLICIES)
         return {}
 
-    def _ignores_origins(self) -> bool:
-        """Whether the fit is the same for any basis of the terms: no penalty, and an intercept."""
+    def _ignores_origins(self, design: Design) -> bool:
+        """Whether the fit is the same for any basis of the terms: no penalty, and a constant."""
         return False
 
     def _first_sweep(
@@ -172,7 +185,7 @@ class Model(BaseEstimator):
             design.require_room(())
         if design.categoricals and not getattr(self, "fit_intercept", True):
             design = replace(design, full_first=True)
-        if design.n_expanded and not self._ignores_origins():
+        if design.n_expanded and not self._ignores_origins(design):
             design = design.about_zero()
         if design is not sweep.encoding.design:
             sweep.encoding = replace(sweep.encoding, design=design)

@@ -53,7 +53,7 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
             raise ValueError("priors must be non-negative and sum to 1, with one for each class.")
         return {**super()._settings(), "priors": priors}
 
-    def _ignores_origins(self) -> bool:
+    def _ignores_origins(self, design: Design) -> bool:
         settings = self._settings()
         return not (settings.get("shrinkage") or settings.get("reg_param"))
 

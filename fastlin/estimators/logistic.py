@@ -101,9 +101,9 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
             "fit_intercept": flag("fit_intercept", self.fit_intercept),
         }
 
-    def _ignores_origins(self) -> bool:
+    def _ignores_origins(self, design: Design) -> bool:
         settings = self._settings()
-        return settings["fit_intercept"] and settings["C"] == math.inf
+        return design.spans_constant(settings["fit_intercept"]) and settings["C"] == math.inf
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to arrays or frames, or to a source that can be read more than once."""

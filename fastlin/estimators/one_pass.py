@@ -56,12 +56,12 @@ class OnePassModel(Model):
 
     def _combined(self, a: Learned, b: Learned) -> Learned:
         design, fit_intercept = a.design.joined(b.design), b.settings.get("fit_intercept")
-        if design.n_expanded and not self._ignores_origins():
+        if fit_intercept != a.settings.get("fit_intercept"):
+            design = replace(design, full_first=not fit_intercept)
+        if design.n_expanded and not self._ignores_origins(design):
             design = design.about_zero()
         state = self._pass().merge(_state_for(design, a), _state_for(design, b))
         a.design.require_room(state.levels)
-        if fit_intercept != a.settings.get("fit_intercept"):
-            design = replace(design, full_first=not fit_intercept)
         return Learned(
             design,
             b.settings,

@@ -14,6 +14,8 @@ from fastlin.sources.arrays import ArraySource
 from fastlin.sources.base import Source, is_dask
 from fastlin.sweep import Sweep
 
+_QUERY_MODULES = ("duckdb", "_duckdb", "pyarrow._dataset")
+
 
 def must_learn_bases(bases: Mapping[Any, Any] | None, source: Source, partial: bool) -> bool:
     """Whether knots or centres take a sweep of their own. Refuses where there can be none."""
@@ -58,9 +60,10 @@ def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
 
         return DaskArraySource(X, y, sample_weight)
     if not isinstance(X, Source):
-        if isinstance(X, Iterator | str | os.PathLike) or callable(X):
+        is_query = type(X).__module__.startswith(_QUERY_MODULES)
+        if is_query or isinstance(X, Iterator | str | os.PathLike) or callable(X):
             raise TypeError(
-                f"X is a {type(X).__name__}, not data. Wrap a path in fastlin.scan(path, "
+                f"X is a {type(X).__name__}, not data. Wrap a path or a query in fastlin.scan(X, "
                 "target=...), and a generator in fastlin.chunks(...)."
             )
         if is_dask(y) or is_dask(sample_weight):

@@ -173,9 +173,9 @@ class LeastSquares(Regressor, OnePassModel):
             "alpha": 0.0,
         }
 
-    def _ignores_origins(self) -> bool:
+    def _ignores_origins(self, design: Design) -> bool:
         settings = self._settings()
-        return settings["fit_intercept"] and not np.any(settings["alpha"])
+        return design.spans_constant(settings["fit_intercept"]) and not np.any(settings["alpha"])
 
     def _pass(self) -> MomentsPass:
         return MomentsPass(self.solver, last_chance=True)

@@ -18,6 +18,7 @@ from fastlin.features.schema import (
     column_order,
     have_same_labels,
     require_same_kinds,
+    require_same_target_times,
     require_same_times,
 )
 from fastlin.layout import Layout
@@ -51,6 +52,7 @@ class Design:
     # The first column of indicators keeps its reference level too, in place of an intercept.
     full_first: bool = False
     notation: Notation | None = None  # of the text file that the first rows came from
+    target_times: Times | None = None  # as `times`, by position among the targets
 
     @property
     def is_plain(self) -> bool:
@@ -108,6 +110,7 @@ class Design:
             inputs=inputs,
             numbered=(self.numbered or other.numbered) and not (self.names or other.names),
             times=other.times if self.times is None else self.times,
+            target_times=other.target_times if self.target_times is None else self.target_times,
             full_first=self.full_first and other.full_first,
         )
 
@@ -156,6 +159,9 @@ class Design:
         """The categorical input that has a term for every level, if any."""
         indicated = (i for i in self.categoricals if getattr(i.basis, "coding", "") == "indicator")
         return next(indicated, None) if self.full_first else None
+
+    def spans_constant(self, fit_intercept: bool) -> bool:
+        return fit_intercept or self.fully_coded is not None
 
     def constant_terms(self) -> np.ndarray:
         """The indicators that add up to 1 in place of an intercept, if any."""
@@ -257,9 +263,8 @@ class Design:
         sizes = [(len(own), given) for own, given in zip(levels, self.categoricals, strict=False)]
         sizes += [(self._width(i), i) for i in self.inputs if isinstance(i.basis, Basis)]
         size, largest = max(sizes, key=lambda pair: pair[0], default=(0, self.inputs[0]))
-        culprit = (
-            f"{self.describe(largest.columns[0])} alone makes {size:,} of them. " if size else ""
-        )
+        culprit = f"{self.describe(largest.columns[0])} alone makes {size:,} of them. "
+        culprit = culprit if size >= n_terms / 10 else ""
         raise ValueError(
             f"The model would have {n_terms:,} terms (columns), but the cross-products of at most "
             f"{most:,} fit in memory here. {culprit}Use fewer columns, or check that X is not "
@@ -284,6 +289,7 @@ class Design:
                 "both to the same columns in the same order."
             )
         require_same_times(self, other)
+        require_same_target_times(self.target_times, other.target_times, "in one model")
         if [(i.columns, i.basis) for i in self.inputs] != [
             (i.columns, i.basis) for i in other.inputs
         ]:

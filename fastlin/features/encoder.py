@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import NoReturn
 
@@ -25,9 +26,10 @@ from fastlin.features.categories import (
 )
 from fastlin.features.design import Design, as_matrix
 from fastlin.features.faults import first_fault, named_columns, named_targets, place
+from fastlin.features.schema import require_same_target_times
 from fastlin.kernels.panel import Reader
 from fastlin.kernels.survey import summarise_weights
-from fastlin.spelling import canonical
+from fastlin.spelling import FEW_LABELS, canonical, is_numeric
 
 UNSEEN_POLICIES = ("raise", "reference", "missing")
 MAX_CLASSES = 5_000
@@ -56,6 +58,8 @@ class Encoder:
         self.columns = self.design.select(chunk, encoding.model)
         self.target = chunk.target if encoding.target else None
         self.design.require_targets(chunk.target_names if encoding.target else None)
+        if isinstance(self.target, np.ndarray) and chunk.target_times != self.design.target_times:
+            self._require_same_target_kind(self.target)
         self.weights = chunk.weights if encoding.target else None
         if self.weights is not None:
             self.weights = _widened(self.weights)
@@ -65,6 +69,13 @@ class Encoder:
                 f"{listing(self.target.levels[:3].tolist())}, but {encoding.model} predicts "
                 "numbers. Use a classifier, or mend the values."
             )
+
+    def _require_same_target_kind(self, target: np.ndarray) -> None:
+        fitted, chunk = self.design.target_times, self.chunk
+        # A column of nothing but gaps has no kind.
+        if fitted is not None and chunk.target_times is not None and not np.isnan(target).all():
+            where = f"in {chunk.origin}" if chunk.origin else "here"
+            require_same_target_times(fitted, chunk.target_times, where)
 
     def block(self, rows: slice) -> tuple[Block, int]:
         """The rows that exist, and the number dropped as incomplete."""
@@ -194,6 +205,8 @@ class Encoder:
                 labels = block.labels if absent is None else np.where(absent, MISSING, block.labels)
                 block.labels, block.classes = used_levels(labels, block.classes)
             require_classes(block.classes)
+            if isinstance(self.target, Coded) and self.target.is_text:
+                _refuse_fractions(block.classes)
         elif block.classes != known:
             own, block.labels = block.labels, recode(block.labels, look_up(block.classes, known))
             used = block.existing_rows()
@@ -220,7 +233,7 @@ class Encoder:
 
 def require_classes(classes: LevelSet) -> None:
     for label in classes:
-        if isinstance(label, float) and not label.is_integer():
+        if isinstance(label, float | Decimal) and not float(label).is_integer():
             raise ValueError(
                 f"Unknown label type: continuous. The target holds {label}, but a classifier needs "
                 "whole numbers, booleans or text. Use a regression model, or bin the target."
@@ -229,6 +242,18 @@ def require_classes(classes: LevelSet) -> None:
         raise ValueError(
             f"The target has more than {MAX_CLASSES:,} classes. Check that it is the right column, "
             "or use a regression model."
+        )
+
+
+def _refuse_fractions(classes: LevelSet) -> None:
+    if len(classes) <= FEW_LABELS:
+        return
+    numbers = [own for own in classes if isinstance(own, str) and is_numeric(own)]
+    fractions = [own for own in numbers if "." in own or "," in own]
+    if len(fractions) > max(FEW_LABELS, len(classes) / 2):
+        raise ValueError(
+            f"The target holds numbers such as {fractions[0]!r} as text. Convert them and use a "
+            "regression model, or if they are classes, give the column a categorical type."
         )
 
 

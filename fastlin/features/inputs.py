@@ -66,6 +66,7 @@ def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:
         chunk.times,
         chunk.numbered,
         notation=chunk.notation,
+        target_times=chunk.target_times,
     )
 
 

@@ -1,7 +1,7 @@
 """Polynomials about an origin among the data.
 
 Far from 0, plain powers are collinear even in double-double. Those of x - origin span the same
-functions once there is an intercept, so they are fitted instead, and shown as plain powers.
+functions once the terms span a constant, so they are fitted instead, and shown as plain powers.
 """
 
 from __future__ import annotations
@@ -73,17 +73,39 @@ class PlainPowers:
         plain, places = design.about_zero(), design.layout.numeric
         self._to_own = Rebasing.between(plain, design, places)
         self._to_plain = Rebasing.between(design, plain, places)
+        self._constant = 1 + design.constant_terms()
 
     def coefficients(self, rows: Wide | np.ndarray) -> np.ndarray:
         """Of rows that begin with an intercept."""
-        return self._to_own.of_coefficients(Wide.of(rows)).rounded
+        return self._through(self._to_own, Wide.of(rows)).rounded
 
-    def own_coefficients(self, rows: np.ndarray) -> Wide:
-        """The other way."""
-        return self._to_plain.of_coefficients(Wide.of(rows))
+    def edited(self, own: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """The design's own coefficients, once the plain ones went from `before` to `after`.
+
+        Those left alone keep their unrounded values, which are all that holds the curve in place.
+        """
+        change = Wide.of(after) - self._through(self._to_own, Wide.of(own))
+        change[before == after] = 0.0
+        return (self._through(self._to_plain, change) + own).rounded
+
+    def _through(self, change: Rebasing, rows: Wide) -> Wide:
+        if not len(self._constant):
+            return change.of_coefficients(rows)
+        # Indicators stand in for the intercept, so they take what the powers leave over.
+        changed = rows.copy()
+        changed[:, 0] = 0.0
+        changed = change.of_coefficients(changed)
+        changed[:, self._constant] = changed[:, self._constant] + changed[:, :1]
+        changed[:, 0] = rows[:, 0]
+        return changed
 
     def affected(self, mask: np.ndarray) -> np.ndarray:
-        return self._to_own.depending_on(mask)
+        if not len(self._constant):
+            return self._to_own.depending_on(mask)
+        reached = self._to_own.depending_on(mask & (np.arange(mask.shape[1]) > 0))
+        reached[:, self._constant] |= reached[:, :1]
+        reached[:, 0] = mask[:, 0]
+        return reached
 
     def values(self, rows: np.ndarray, constant: float = 1.0) -> np.ndarray:
         """Of rows of terms, such as means. With `constant` 0, of differences between such rows."""

@@ -46,7 +46,14 @@ def column_order(schema: Schema, chunk: Chunk, model: str) -> Sequence[int]:
     if wanted and offered and wanted != offered:
         position = {name: j for j, name in enumerate(offered)}
         if lacking := [name for name in wanted if name not in position]:
-            raise ValueError(f"The data lack the column(s) {listing(lacking)}, which {model} uses.")
+            cure = (
+                " Pass X.to_numpy() to go by position."
+                if n_columns == len(wanted) and (chunk.numbered or schema.numbered)
+                else ""
+            )
+            raise ValueError(
+                f"The data lack the column(s) {listing(lacking)}, which {model} uses.{cure}"
+            )
         return [position[name] for name in wanted]
     if n_columns != schema.n_columns:
         raise ValueError(
@@ -86,6 +93,15 @@ def require_same_times(schema: Schema, other: Schema) -> None:
         raise ValueError(
             f"{schema.describe(column)} holds {kinds[0]}s in one model and {kinds[1]}s in the "
             "other. To merge them, give it the same type in both."
+        )
+
+
+def require_same_target_times(fitted: Times | None, given: Times | None, where: str) -> None:
+    if fitted is not None and given is not None and fitted != given:
+        target, _ = min(fitted.items() ^ given.items())
+        raise ValueError(
+            f"The target holds {given.get(target, 'number')}s {where}, but "
+            f"{fitted.get(target, 'number')}s elsewhere. Give it the same type throughout."
         )
 
 

@@ -83,11 +83,11 @@ def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
         from fastlin.sources.columns import series_part
 
         if _is_series(data):
-            return series_part(data, labels)
+            return series_part(data, labels, name)
         if is_frame(data) and not labels:
             columns = [
-                series_part(data[name], False)
-                for name in getattr(data, "column_names", data.columns)
+                series_part(data[own], False, name)
+                for own in getattr(data, "column_names", data.columns)
             ]
             if columns and all(isinstance(column, np.ndarray) for column in columns):
                 return np.array(columns).T

@@ -33,6 +33,7 @@ Column = np.ndarray | Coded | Deferred
 Reader = Callable[[Any, str, bool], Column]  # of values, their name, and whether they are labels
 
 _TIMES: dict[str, TimeKind] = {"M": "date", "m": "duration"}
+_LAST_SECOND = 9e12  # near the end of 64-bit microseconds, in the year 287,000
 
 
 def times_among(columns: Mapping[str, Column]) -> dict[str, TimeKind]:
@@ -41,11 +42,11 @@ def times_among(columns: Mapping[str, Column]) -> dict[str, TimeKind]:
     }
 
 
-def series_part(series: Any, labels: bool) -> Part:
+def series_part(series: Any, labels: bool, role: str = "y") -> Part:
     """A whole Series. With `labels`, its values are kept as given rather than made numbers."""
     wrapped = nw.from_native(series, series_only=True)
     read = READERS.get(wrapped.implementation)
-    name = wrapped.name or "y"
+    name = wrapped.name or role
     column = read(series, name, labels) if read else arrow_column(wrapped.to_arrow(), name, labels)
     return column[:]
 
@@ -153,12 +154,37 @@ def arrow_column(array: Any, name: str, labels: bool) -> Column:
         return Deferred(array, lambda rows: numpy_column(_to_numpy(rows), name, labels)[:])
     if is_arrow_text(kind) or types.is_dictionary(kind) or (labels and not types.is_nested(kind)):
         return Deferred(array, lambda rows: _factorise_arrow(rows, name))
-    if types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind):
-        time: TimeKind = "duration" if types.is_duration(kind) else "date"
-        return Deferred(array, lambda rows: seconds(_to_numpy(rows)), time)
+    if types.is_date(kind) or types.is_timestamp(kind):
+        return Deferred(array, _date_seconds, "date")
+    if types.is_duration(kind):
+        return Deferred(array, lambda rows: seconds(_to_numpy(rows)), "duration")
+    if kind == pa.month_day_nano_interval():
+        return Deferred(array, lambda rows: _interval_seconds(rows, name), "duration")
     if numeric or types.is_boolean(kind) or types.is_decimal(kind) or types.is_null(kind):
         return Deferred(array, lambda rows: _to_numpy(rows.cast(pa.float64(), safe=False)))
     raise _unsupported(name, kind)
+
+
+def _date_seconds(rows: Any) -> np.ndarray:
+    """Databases store the date 'infinity' as their type's largest value."""
+    values = seconds(_to_numpy(rows))
+    values[np.abs(values) > _LAST_SECOND] *= np.inf
+    return values
+
+
+def _interval_seconds(rows: Any, name: str) -> np.ndarray:
+    """SQL's INTERVAL, which is what a database makes of the difference of two times."""
+    rows = rows.combine_chunks() if hasattr(rows, "chunks") else rows
+    if not len(rows):
+        return np.zeros(0)
+    cells = np.frombuffer(rows.buffers()[1], "i4,i4,i8", len(rows), 16 * rows.offset)
+    present = _to_numpy(rows.is_valid())
+    if cells["f0"][present].any():
+        raise ValueError(
+            f"Column {name!r} holds intervals of months, which have no fixed length. Convert it "
+            "to a number of months or of days."
+        )
+    return np.where(present, 86_400.0 * cells["f1"] + seconds(cells["f2"].view("m8[ns]")), np.nan)
 
 
 def is_arrow_text(kind: Any) -> bool:

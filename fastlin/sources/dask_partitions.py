@@ -51,6 +51,7 @@ class Partition(Source):
             None if chunk.target is None else chunk.target[rows],
             None if chunk.weights is None else chunk.weights[rows],
             target_names=chunk.target_names,
+            target_times=chunk.target_times,
             times=chunk.times,
             numbered=chunk.numbered,
             notation=chunk.notation,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, takewhile
 from typing import Any
 
 import narwhals as nw
@@ -43,6 +43,9 @@ class FrameSource(Source):
         self.roles, self.missing = Roles(target, features, weights, marks), missing
         if self.library.is_pyarrow():
             self.header = arrow_header(self.frame.schema, "the frame")
+            if as_given:  # Arrow puts an index last, so one that stands elsewhere was chosen
+                names, saved = self.header.names, self.header.optional
+                self.header.optional = list(takewhile(saved.__contains__, names[:0:-1]))
             return
         labels = self.frame.columns.tolist() if self.library.is_pandas() else self.frame.columns
         if all(isinstance(label, str) for label in labels):
@@ -176,5 +179,5 @@ def _native(frame: Any) -> tuple[Any, nw.Implementation]:
         return _native(wrapped.to_native() if wrapped is frame else wrapped.to_arrow())
     raise TypeError(
         f"Expected a pandas, polars or Arrow table, not a {type(frame).__name__}. "
-        "Give a query, or the path of its files, to fastlin.scan."
+        "Give fastlin.scan one query, such as polars.concat makes of several, or paths of files."
     )

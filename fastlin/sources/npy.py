@@ -30,7 +30,7 @@ class NpyFile(TableFile):
             table = np.load(location.path, mmap_mode="r", max_header_size=_LONGEST_HEADER)
         self._dtype, self._shape, self._offset = table.dtype, table.shape, table.offset
         self._by_columns, fields = not table.flags.c_contiguous, table.dtype.names
-        if table.ndim != (1 if fields else 2) or any(table.dtype[f].ndim for f in fields or ()):
+        if table.ndim != (1 if fields else 2):
             raise ValueError(
                 f"{self.origin} holds an array of shape {table.shape}, which is not a table. Save "
                 "one with a row for each observation and a single value in each cell."
@@ -43,6 +43,12 @@ class NpyFile(TableFile):
     def tasks(self, plan: Plan) -> Iterator[Task]:
         row_bytes = self._dtype.itemsize * (self._shape[1] if self._shape[1:] else 1)
         step, names = rows_per_chunk(max(len(self.header.names), row_bytes // 8)), plan.stored(self)
+        for name in names if self.header.named else ():
+            if self._dtype[name].ndim:
+                raise ValueError(
+                    f"Column {name!r} of {self.origin} holds an array in each cell. Leave it out "
+                    "of the features, or save its entries as columns."
+                )
         with self.location.open() as stream:
             for start in range(0, self._shape[0], step):
                 table = self._read(stream, start, min(step, self._shape[0] - start), names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -13,6 +14,7 @@ TABLE_SUFFIXES = (
     ".csv",
     ".tsv",
     ".parquet",
+    ".parq",
     ".pq",
     ".arrow",
     ".arrows",
@@ -30,6 +32,7 @@ _TABLE = re.compile(
     re.IGNORECASE,
 )
 _SIDE_FILES = tuple(os.sep + name for name in ("_metadata", "_common_metadata", "_SUCCESS"))
+_UNFINISHED = "_temporary"  # the folder of Spark's and Hadoop's failed or running attempts
 _NULL_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 # These keep the files of earlier versions too, and a log that says which ones count.
 _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -58,6 +61,8 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Found]:
             continue
         is_folder = os.path.isdir(pattern)
         matches = [pattern] if is_folder else glob.glob(pattern, recursive=True)
+        if _UNFINISHED not in pattern:
+            matches = [match for match in matches if _UNFINISHED not in match.split(os.sep)]
         tidy = (match if ".." in match else os.path.normpath(match) for match in matches)
         paths = {
             path
@@ -94,8 +99,17 @@ def _tables_in(top: str) -> Iterator[str]:
         )
         prefix = "" if folder == "." else os.path.join(folder, "")
         for name in names:
-            if name[0] not in "._" and _TABLE.search(name):
+            if name[0] not in "._" and (_TABLE.search(name) or _is_bare_parquet(prefix, name)):
                 yield prefix + name
+
+
+def _is_bare_parquet(prefix: str, name: str) -> bool:
+    """Hive and Trino give their files no ending."""
+    if "." in name or not os.path.isfile(prefix + name):
+        return False
+    with contextlib.suppress(OSError), open(prefix + name, "rb") as file:
+        return file.read(4) == b"PAR1"
+    return False
 
 
 def _without_aliases(paths: list[str]) -> list[str]:

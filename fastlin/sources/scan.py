@@ -7,7 +7,7 @@ import itertools
 import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from dataclasses import replace
 from typing import Any
 
@@ -90,6 +90,8 @@ def scan(
     )
     if isinstance(data, _PATH) or _is_open_file(data):
         return _files([data], roles, missing, options, client)
+    if isinstance(data, Set | ValuesView):
+        data = sorted(data, key=str) if isinstance(data, Set) else list(data)
     if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
         first = list(itertools.islice(data, 1))
         data = itertools.chain(first, data)

@@ -153,6 +153,9 @@ class Selection:
                 chunk.target = columns[self.labels[0]]
             else:
                 values = [numbers(name, "a regression's target") for name in self.targets]
+                chunk.target_times = {
+                    k: times[own] for k, own in enumerate(self.targets) if own in times
+                }
                 chunk.target = values[0] if self.flat_target else np.array(values, float).T
         return chunk
 

@@ -117,7 +117,9 @@ RECORD_FORMS = [
         "quadratic_rule", QuadraticMap, "triangles offset centre", _awaiting_layout(_quadratic_rule)
     ),
     Form(
-        "design", Design, "n_columns names inputs levels targets times numbered full_first notation"
+        "design",
+        Design,
+        "n_columns names inputs levels targets times numbered full_first notation target_times",
     ),
     Form("notation", Notation, "decimal date_formats"),
     Form("input", Input, "columns basis declared is_text origin"),
