@@ -33,7 +33,7 @@ def lstsq(
     """
     require_solver(solver)
     require_jobs(n_jobs)
-    column_types = a.dtypes if is_frame(a) and hasattr(a, "dtypes") else ()
+    column_types = _column_types(a) if type(a) is not np.ndarray and is_frame(a) else ()
     a, b = as_array(a, "a", allow_complex=True), as_array(b, "b", allow_complex=True)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(
@@ -65,6 +65,10 @@ def lstsq(
         x = x.astype(np.complex64 if is_complex else np.float32)
         rss, singular = rss.astype(np.float32), singular.astype(np.float32)
     return np.ascontiguousarray(x), rss, np.int32(rank), singular
+
+
+def _column_types(frame: Any) -> Any:
+    return frame.dtypes if hasattr(type(frame), "dtypes") else frame.schema.types
 
 
 def _is_plain(a: np.ndarray, b: np.ndarray) -> bool:

@@ -141,6 +141,11 @@ class Moments:
         self._add_shifted(point, gram)
         return gram
 
+    def norms(self) -> np.ndarray:
+        """The roots of the columns' weighted squares about 0, in scaled units."""
+        gram, shift = self.gram.rounded, self.shift
+        return np.sqrt(np.abs(gram[:, -1] + (2 * gram[:, 0] + self.weight * shift) * shift))
+
     def uncentred(self) -> tuple[Wide, Wide]:
         """As `centred`, for a model without an intercept: the means count as 0."""
         return Wide.zeros(len(self.shift)), self.about(np.zeros(len(self.shift)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,16 +17,14 @@ from fastlin.kernels.panel import Reader
 # gets more, since long computations are done in it and it has digits to spare.
 DOUBLE = 2.0**-52
 _NARROW = {"f": 4 * 2.0**-23, "e": 2.0**-10}
-_NARROW_NAMES = {name: np.dtype(name) for name in ("float32", "float16")}
+# As NumPy, pandas, polars and Arrow name them. To Arrow, "float" is float32.
+_NARROW_NAMES = {"float32": "f", "float": "f", "float16": "e", "halffloat": "e"}
 _LARGEST_EXACT = {"f": 2.0**24, "e": 2.0**11}  # up to here, every whole number has a value
 
 # A precision has an entry for each numeric term, or one for all of them.
 ALL_DOUBLE, UNKNOWN = np.array([DOUBLE]), np.zeros(1)
 
-# A column below this size, both absolutely and beside the largest, may be what rounding left of 0.
-TINY = 1e-11
-# A column below this is too small even to be the square of a rounding error: its unit is odd.
-TOO_TINY = 1e-40
+NEVER_NOISE = 1e-2  # no column of this spread is taken for what rounding left of 0
 
 
 def of_type(dtype: np.dtype) -> float:
@@ -43,10 +42,14 @@ def of_matrix(values: np.ndarray) -> np.ndarray:
 
 def of_converted(values: np.ndarray, column_types: Iterable[Any]) -> np.ndarray | None:
     """For a matrix made from a frame, if that widened some of its columns. Otherwise None."""
-    types = [_NARROW_NAMES.get(str(own).lower(), values.dtype) for own in column_types]
-    if values.dtype.kind != "f" or not values.size or all(own == values.dtype for own in types):
+    names = [str(own).lower().removeprefix("sparse[") for own in column_types]
+    types = [_NARROW_NAMES.get(re.split(r"\W", name)[0], "d") for name in names]
+    if values.dtype.kind not in "fO" or not values.size or set(types) <= {"d", values.dtype.char}:
         return None
-    columns = [column.astype(own, copy=False) for column, own in zip(values.T, types, strict=True)]
+    try:
+        columns = [part.astype(own, copy=False) for part, own in zip(values.T, types, strict=True)]
+    except (TypeError, ValueError):  # text or a missing value, which the fit will report
+        return None
     return of_terms(Block(len(values), columns))
 
 

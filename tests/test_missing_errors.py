@@ -290,3 +290,16 @@ def test_without_an_intercept_every_level_has_an_error(logistic, options):
         cov_kwds={"groups": options["groups"]} if "groups" in options else None,
     )
     assert_allclose(model.summary(frame, y, **options).se, peer.bse, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "offset, slope, size",
+    [(1e7, 0, 2), (1e7, 0, 0.3), (1e6, 1, 0.2), (1e5, 1, 0.02), (1e5, 50, 0.02)],
+)
+def test_noise_in_the_last_bits_of_a_float32_target_is_noise(offset, slope, size):
+    y = (offset + slope * X[:, 0] + size * NOISE).astype("f4")
+    summary = LinearRegression().fit(X, y).summary()
+    terms = np.c_[np.ones(len(X)), X]
+    variance = np.linalg.lstsq(terms, y.astype(float) - offset)[1] / (len(X) - terms.shape[1])
+    assert_allclose(summary.se**2, variance * np.linalg.inv(terms.T @ terms).diagonal())
+    assert not summary.notes

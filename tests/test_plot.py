@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 from sklearn.model_selection import cross_validate
 
 import fastlin
@@ -238,3 +239,30 @@ def test_errors_name_the_cure(table):
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("n_columns", [300, 25_000])
+def test_complexity_of_a_wide_ridge_cv(n_columns, fit_intercept, cv):
+    rng, alphas = np.random.default_rng(6), [1, 1e3, 1e5]
+    X, y, w = rng.normal(size=(20, n_columns)), rng.normal(3, 1, (20, 2)), rng.uniform(1, 9, 20)
+    model = fastlin.RidgeCV(alphas, fit_intercept=fit_intercept, cv=cv).fit(X, y, w)
+    fits = [linear_model.Ridge(a, fit_intercept=fit_intercept).fit(X, y, w) for a in alphas]
+    expected = [
+        1 - fit.score(X, y, w) if cv else np.average((y - fit.predict(X)) ** 2, 0, w).mean()
+        for fit in fits
+    ]
+    assert_allclose(points(plot.complexity(model, ax=axes()), "training")[1], expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_fit_too_wide_for_a_covariance_is_drawn_without_bands(fit_intercept):
+    rng = np.random.default_rng(7)
+    X, y = rng.normal(size=(10, 25_000)).repeat(2, axis=0), rng.normal(size=20)
+    with pytest.warns(fastlin.RankWarning):
+        model = fastlin.LinearRegression(fit_intercept=fit_intercept).fit(X, y)
+    ax = plot.fit_curve(model, X, y, ax=axes())
+    x, curve = points(ax, "fit")
+    assert_allclose(np.diff(curve) / np.diff(x), model.coef_[0], rtol=1e-6)
+    assert not {"mean", "prediction"} & {child.get_gid() for child in ax.get_children()}

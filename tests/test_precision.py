@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -283,3 +284,107 @@ def test_float16_has_its_own_precision(fit, n):
     assert lstsq(X, y)[2] == 3
     years = np.c_[X[:, 0], 2000 + np.arange(n) % 2].astype("f2")
     assert_allclose(fit(LinearRegression(), years, y).coef_, slopes(years, y), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame[list("abcd")].astype("Float32"),
+        lambda frame: frame[list("abcd")].astype("float32[pyarrow]"),
+        lambda frame: frame.astype({"a": "Float32", "e": "Float64"}),
+        lambda frame: frame.assign(e=frame.e > 0),
+        pa.table,
+        pa.RecordBatch.from_pandas,
+    ],
+)
+def test_lstsq_knows_nullable_and_arrow_types(convert):
+    X, y = with_total("f4")
+    frame = convert(pd.DataFrame(X, columns=list("abcd")).assign(e=np.cos(np.arange(len(X)))))
+    expected = np.linalg.lstsq(np.asarray(frame).astype(float), y, rcond=1e-6)[0]
+    assert_allclose(lstsq(frame, y)[0], expected, atol=1e-4)
+
+
+def seasons(t, with_t):
+    """The last but one is sin(pi t), which is 0 at whole t."""
+    waves = [f(2 * np.pi * k * t / 12) for k in range(1, 7) for f in (np.sin, np.cos)]
+    return np.column_stack([t] * with_t + waves)
+
+
+@pytest.mark.parametrize(
+    "dtype, first, n, with_t",
+    [
+        ("f8", 0, 100_000, True),
+        ("f8", 0, 100_000, False),
+        ("f8", 1.7e9, 144, True),
+        ("f4", 0, 144, True),
+        ("f4", 0, 144, False),
+        ("f4", 2000, 144, True),
+        ("f4", 0, 10_000, True),
+    ],
+)
+def test_a_vanishing_wave_is_no_column(fit, dtype, first, n, with_t):
+    X = seasons((first + np.arange(n)).astype(dtype), with_t)
+    y = np.random.default_rng(0).normal(5, 0.1, n)
+    expected = np.insert(slopes(np.delete(X, -2, axis=1), y), -1, 0)
+    with pytest.warns(RankWarning):
+        assert_allclose(fit(LinearRegression(), X, y).coef_, expected, atol=1e-9)
+    assert lstsq(X, y - 5)[0][-2] == 0
+
+
+@pytest.mark.parametrize("dtype, size", [("f8", 1e6), ("f4", 1)])
+@pytest.mark.parametrize("n", [600, 100_000])
+def test_a_residue_grows_with_its_source_and_its_type(dtype, size, n):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(0, size, (2, n)).astype(dtype)
+    X, y = np.c_[a, (a + b) - a - b, b], rng.normal(size=n)
+    assert_allclose(lstsq(X, y)[0], np.insert(slopes(X[:, ::2], y, False), 1, 0))
+
+
+@pytest.mark.parametrize("dtype, n", [("f8", 144), ("f8", 100_000), ("f4", 144)])
+def test_noise_alone_beside_an_intercept(dtype, n):
+    X = np.sin(np.pi * np.arange(n, dtype=dtype))[:, None]
+    y = np.random.default_rng(0).normal(size=n)
+    with pytest.warns(RankWarning):
+        assert_allclose(LinearRegression().fit(X, y).predict([[1.0]]), y.mean())
+    for new in CLASSIFIERS:
+        with pytest.warns(RankWarning):
+            assert_allclose(new().fit(X, y > 0).predict_proba([[1.0]])[0, 1], np.mean(y > 0))
+
+
+@pytest.mark.parametrize(
+    "dtype, units",
+    [
+        ("f8", [1e8, 1e-8]),
+        ("f8", [1e18, 1]),
+        ("f8", [1e13, 1e-2]),
+        ("f8", [1e9, 1e-9]),
+        ("f8", [1e-9]),
+        ("f8", [1e-12]),
+        ("f8", [1e-19]),
+        ("f4", [1e4, 1e-4]),
+        ("f4", [1e5, 1e-5]),
+        ("f4", [1, 1e-6]),
+        ("f4", [1e-6, 1e-6]),
+        ("f4", [1e-4]),
+    ],
+)
+def test_small_units_keep_their_answers_whatever_the_target(dtype, units):
+    rng = np.random.default_rng(13)
+    X, y = (rng.normal(size=(300, len(units))) * units).astype(dtype), rng.normal(size=300)
+    assert_allclose(LinearRegression().fit(X, y).coef_ * units, slopes(X / units, y))
+    assert_allclose(lstsq(X, y)[0] * units, slopes(X / units, y, False))
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_tiny_column_stays_on_moderate_evidence(dtype):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60, 2))
+    y, units = X @ [1, 0.5] + rng.normal(size=60), np.array([1, 1e-12], dtype)  # p is 5e-5
+    assert_allclose(lstsq(X * units, y)[0] * units, slopes(X, y, False))
+
+
+def test_many_columns_of_noise_share_one_chance():
+    rng = np.random.default_rng(14)
+    units = np.append(1, np.full(100, 1e-16))
+    ranks = [lstsq(rng.normal(size=(400, 101)) * units, rng.normal(size=400))[2] for _ in range(40)]
+    assert ranks == [1] * 40

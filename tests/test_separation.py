@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import fastlin
-from fastlin import LogisticRegression, SeparationWarning
+from fastlin import LogisticRegression, RankWarning, SeparationWarning
 
 KINDS = ["level", "reference", "two levels", "numeric", "threshold", "combination", "absent"]
 
@@ -198,3 +198,15 @@ def test_rows_that_do_not_exist_play_no_part(n_classes):
     found = separated_fit(*data, class_weight={0: 3}).summary(*data, cov="HC0")
     Z = np.column_stack([np.ones(len(X)), X])
     assert_allclose(found.se.ravel(), limit(Z[used], y[used], 1 + 2 * (y[used] == 0))[2], 1e-6)
+
+
+def test_a_separating_column_given_twice_gets_both_notes():
+    rng = np.random.default_rng(0)
+    x, rare = rng.normal(size=400), np.arange(400) < 4
+    labels = (x + rng.logistic(size=400) > 0) | rare
+    with pytest.warns(RankWarning), pytest.warns(SeparationWarning, match="'x1', 'x2' separate"):
+        summary = LogisticRegression(C=np.inf).fit(np.c_[x, rare, rare], labels).summary()
+    assert "'x1', 'x2', which are constant or collinear" in summary.notes[0]
+    assert "separated in some rows, so 'x1', 'x2' have" in summary.notes[1]
+    rest = LogisticRegression(C=np.inf).fit(x[4:, None], labels[4:]).summary()
+    assert_allclose(summary.se, [*rest.se, np.nan, np.nan], rtol=1e-6)

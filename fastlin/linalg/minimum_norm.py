@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import linalg
 
 from fastlin.linalg.cholesky import Cholesky
+from fastlin.precision import DOUBLE
 from fastlin.runtime import serial_blas
+from fastlin.wide import Wide
+
+# For shorter coefficients, fitted values may move by this share of the noise, in squares.
+HARMLESS = 1e-6
+# Below these shares of the noise and of the fitted values, a move is not even worth mending.
+_UNNOTICED, _ROUNDED = 1e-20, 1e-28
 
 
 def shortest_solution(equations: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -22,20 +31,80 @@ def shortest_solution(equations: np.ndarray, values: np.ndarray) -> np.ndarray:
     return x
 
 
-def spread_over_dependents(
+@dataclass(frozen=True)
+class Dependencies:
+    """Column dropped[d] of the data is the data times combination[d], or nearly so.
+
+    Nearly is not enough if that column's coefficient becomes huge, so the fit is checked.
+    """
+
+    dropped: np.ndarray
+    combination: np.ndarray
+    scatter: Wide  # mirrored
+    factor: Cholesky  # of the scatter
+    scale: np.ndarray  # these columns are the user's times this
+    precision: np.ndarray
+    # A constant column that centring emptied, and all the means times the root of the weight.
+    anchor: tuple[int, Wide] | None = None
+
+    def shortest(
+        self, basic: Wide, noise: np.ndarray, target_scale: np.ndarray | float = 1.0
+    ) -> tuple[Wide, bool]:
+        """The shortest coefficients in the user's units that fit as `basic`, which has no dropped.
+
+        `noise` is each target's residual sum. Also return whether the fit moved noticeably.
+        """
+        units = self.scale / np.reshape(target_scale, (-1, 1))
+        fitted, lengths = self._squares(basic), self._lengths()
+        stored = np.broadcast_to(self.precision, len(lengths))[self.dropped].max(initial=DOUBLE)
+        allowed = HARMLESS * noise + max(stored**2, _ROUNDED) * fitted
+        allowed += (4 * DOUBLE * np.abs(basic.rounded) @ lengths) ** 2
+        # What a coefficient of 1 on each dropped column costs, with its rounding to float64.
+        costs = np.abs(self.factor.unexplained[self.dropped])
+        costs += (DOUBLE * np.abs(self.combination) @ lengths) ** 2
+
+        used = np.flatnonzero(self.combination.any(axis=1))
+        while len(used):
+            dropped = self.dropped[used]
+            combination = self.combination[used] * self.scale / self.scale[dropped, None]
+            changed = undetermined(dropped, combination)
+            coef = _spread_over_dependents(basic.rounded * units, dropped, combination)
+            beta = basic.copy()
+            beta[:, changed] = (coef / units)[:, changed]
+            if (self._squares(beta - basic) <= _UNNOTICED * noise + _ROUNDED * fitted).all():
+                return beta, False
+            harmful = (beta.rounded[:, dropped] ** 2 * costs[used] > allowed[:, None]).any(axis=0)
+            if not harmful.any():
+                return self._refitted(beta, basic), True
+            used = used[~harmful]
+        return basic, False
+
+    def _lengths(self) -> np.ndarray:
+        levels = self.anchor[1].rounded if self.anchor else 0.0
+        return np.sqrt(np.abs(self.factor.squares) + levels**2)
+
+    def _squares(self, beta: Wide) -> np.ndarray:
+        """Of the values that these coefficients give."""
+        squares = (beta * (beta @ self.scatter.T)).sum().rounded
+        return np.abs(squares) + ((beta @ self.anchor[1]).rounded ** 2 if self.anchor else 0.0)
+
+    def _refitted(self, beta: Wide, basic: Wide) -> Wide:
+        """With the kept columns making up, in double-double, for what the dropped ones add."""
+        beta = beta + self.factor.solve((basic - beta) @ self.scatter.T)
+        if self.anchor:
+            column, levels = self.anchor
+            beta[:, column] += (basic - beta) @ levels / levels[column]
+        return beta
+
+
+def _spread_over_dependents(
     basic: np.ndarray, dropped: np.ndarray, combination: np.ndarray
 ) -> np.ndarray:
-    """The shortest coefficients with the same fit as `basic`, which leaves the dropped columns out.
-
-    Column dropped[d] of the data equals the data times combination[d].
-    """
+    """The shortest coefficients with the same fit as `basic` if the dependencies are exact."""
     involved = np.flatnonzero(combination.any(axis=0))
-    if not len(involved):
-        return basic
-    linked = combination.any(axis=1)
-    equations = np.hstack([np.eye(len(involved)), combination[np.ix_(linked, involved)].T])
+    equations = np.hstack([np.eye(len(involved)), combination[:, involved].T])
     coef = basic.copy()
-    coef[:, np.append(involved, dropped[linked])] = shortest_solution(equations, basic[:, involved])
+    coef[:, np.append(involved, dropped)] = shortest_solution(equations, basic[:, involved])
     return coef
 
 

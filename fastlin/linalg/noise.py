@@ -8,18 +8,22 @@ target far beyond chance, since noise would not.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from fastlin.kernels import dense
+from fastlin.linalg import tiny
 from fastlin.linalg.cholesky import Cholesky
 from fastlin.moments import Moments
-from fastlin.precision import TINY, TOO_TINY
+from fastlin.precision import NEVER_NOISE
 from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
 CHANCE = 1e-5  # that a column of noise passes for one that explains a target
+# The same for any of the tiny columns. Small units are common, so they need less evidence.
+TINY_CHANCE = 1e-3
 # With a row or two to spare, no F statistic would be that rare. This one is evidence enough.
 _CONVINCING_F = 1e3
 # A pivot can exceed the least eigenvalue by about this much for each column.
@@ -75,17 +79,11 @@ class _WithoutNoise(Cholesky):
         return np.sqrt(self._blur[self.dropped] / weight) * (1 + (combination != 0) @ reach)
 
 
-def is_tiny(sizes: np.ndarray, largest: float) -> np.ndarray:
-    """Which root mean squares could be those of rounding errors, beside the largest column's."""
-    unit = min(largest, 1.0)
-    return (sizes < TINY * unit) & (sizes > TOO_TINY * unit)
-
-
-def critical_f(n_columns: int, df: int, n_targets: int) -> float:
-    """The F statistic above which so many columns explain one of the targets."""
+def critical_f(n_columns: int, df: int, chance: Any) -> Any:
+    """The F statistic that so many columns of noise exceed with this chance, or with each."""
     # The tail of F(a, b) at x is that of Beta(b / 2, a / 2) below b / (b + a x).
-    share = special.betaincinv(df / 2, n_columns / 2, CHANCE / n_targets)
-    return min(df * (1 - share) / (n_columns * share), _CONVINCING_F)
+    share = special.betaincinv(df / 2, n_columns / 2, chance)
+    return np.minimum(df * (1 - share) / (n_columns * share), _CONVINCING_F)
 
 
 def may_hold_noise(
@@ -99,13 +97,20 @@ def may_hold_noise(
     clearance, least_size = dense.clearance(
         moments.gram.parts, (moments.scale, moments.shift), moments.precision, factor.lower, kept
     )
-    return clearance * divisor < PIVOT_SLACK * factor.rank or least_size * divisor**0.5 < TINY
+    if clearance * divisor < PIVOT_SLACK * factor.rank:
+        return True
+    least_size *= divisor**0.5
+    if least_size >= NEVER_NOISE:
+        return False
+    largest = (moments.norms() / moments.scale)[1 : 1 + moments.n_features].max()
+    largest /= moments.weight**0.5
+    return least_size < tiny.ceiling(moments.precision.max(), largest, moments.n_rows)
 
 
 class Suspects:
     """The columns that may be noise. The others, `sound`, are independent whatever the rounding."""
 
-    def __init__(self, moments: Moments, scatter: Wide, factor: Cholesky) -> None:
+    def __init__(self, moments: Moments, scatter: Wide, factor: Cholesky, centred: bool) -> None:
         """`scatter` is of the leading columns of `moments`, and `factor` is its factor."""
         self._scatter, self._factor, p = scatter, factor, len(factor.floor)
         scale, about_zero = moments.scale[1 : 1 + p], moments.uncentred()[1].rounded[1 : 1 + p]
@@ -114,8 +119,13 @@ class Suspects:
             np.sqrt(np.abs(squares) / moments.weight) / scale for squares in (factor.squares, raw)
         )
         self._varies = np.isfinite(factor.floor)
+        stored, n = moments.precision[:p], moments.n_rows
+        small = tiny.is_tiny(spreads, sizes, stored)
+        small |= tiny.is_vanishing_wave(spreads, sizes, stored, n, self._correlations)
+        if centred and np.count_nonzero(self._varies) == 1:
+            small |= tiny.is_tiny_alone(spreads, stored, n)
         # Exact terms, such as the high powers of a small column, are not rounding errors.
-        self.tiny = self._varies & is_tiny(spreads, sizes.max()) & (moments.precision[:p] > 0)
+        self.tiny = self._varies & small & (stored > 0)
         self._errors = moments.precision[:p] ** 2 * raw
         # Shares of a total also have the total's error in common, which does not average out.
         common = moments.precision[:p] * sums / (2 * moments.weight**0.5)
@@ -129,12 +139,17 @@ class Suspects:
         self.sound = np.zeros(p, bool)
         self.sound[Cholesky(scatter - errors, floor).kept] = True
 
+    def _correlations(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        rows, lengths = rows[:, None], np.sqrt(np.abs(self._factor.squares))
+        products = self._scatter.rounded[np.maximum(rows, columns), np.minimum(rows, columns)]
+        return products / lengths[rows] / lengths[columns]
+
     @staticmethod
-    def among(moments: Moments, scatter: Wide, factor: Cholesky) -> Suspects | None:
+    def among(moments: Moments, scatter: Wide, factor: Cholesky, centred: bool) -> Suspects | None:
         """None if there are none."""
         if not may_hold_noise(moments, factor):
             return None
-        suspects = Suspects(moments, scatter, factor)
+        suspects = Suspects(moments, scatter, factor, centred)
         return suspects if np.count_nonzero(suspects.sound) < factor.rank else None
 
     def noise(self, targets: Targets | None, vouched: np.ndarray | None = None) -> Noise | None:
@@ -162,20 +177,28 @@ class Suspects:
         # A target computed from rounded columns is explained by their errors, which means nothing.
         rounding = beta.rounded**2 @ self._errors + 1e-30 * targets.s_yy.rounded
         explains = np.zeros(len(floor), bool)
+        tested = suspects[rest.kept]
+        is_tiny = self.tiny[tested]
+        chances = np.where(is_tiny, TINY_CHANCE / max(is_tiny.sum(), 1), CHANCE) / len(rss)
         with serial_blas(len(whitener)):
-            found = _eliminate_backward(whitener[:, rest.kept], along, rss, rounding, df)
-        explains[suspects[rest.kept[found]]] = True
+            found = _eliminate_backward(whitener[:, rest.kept], along, rss, rounding, df, chances)
+        explains[tested[found]] = True
         return explains
 
 
 def _eliminate_backward(
-    whitener: np.ndarray, along: np.ndarray, rss: np.ndarray, rounding: np.ndarray, df: int
+    whitener: np.ndarray,
+    along: np.ndarray,
+    rss: np.ndarray,
+    rounding: np.ndarray,
+    df: int,
+    chances: np.ndarray,
 ) -> np.ndarray:
     """Drop the column of least F statistic until all are significant, and return those.
 
     `along` holds the targets in whitened coordinates, and `rss` their squares before any column.
     """
-    left, n_targets = np.arange(whitener.shape[1]), len(rss)
+    left = np.arange(whitener.shape[1])
     gained = (along**2).sum(axis=1)
     unexplained = np.maximum(rss - gained, 1e-15 * np.abs(rss) + 1e-300)
     while len(left):
@@ -183,11 +206,11 @@ def _eliminate_backward(
         axes = whitener / np.abs(whitener).max(axis=0)
         axes /= np.linalg.norm(axes, axis=0)
         gains, variance = (along @ axes) ** 2, unexplained / df
-        needed = np.maximum(critical_f(1, df, n_targets) * variance, rounding)
-        strength = (gains / needed[:, None]).max(axis=0)
+        needed = np.maximum(critical_f(1, df, chances[left]) * variance[:, None], rounding[:, None])
+        strength = (gains / needed).max(axis=0)
         if strength.min() > 1:
             break
-        needed_by_all = len(left) * critical_f(len(left), df, n_targets) * variance
+        needed_by_all = len(left) * critical_f(len(left), df, chances.max()) * variance
         if strength.max() <= 1 and (gained <= np.maximum(needed_by_all, rounding)).all():
             return left[:0]
         j = int(strength.argmin())

@@ -7,8 +7,9 @@ from scipy.linalg import lapack
 
 from fastlin import precision
 from fastlin.linalg.cholesky import RANK_TOLERANCE
-from fastlin.linalg.minimum_norm import shortest_solution
-from fastlin.linalg.noise import critical_f, is_tiny
+from fastlin.linalg.minimum_norm import HARMLESS, shortest_solution
+from fastlin.linalg.noise import CHANCE, TINY_CHANCE, critical_f
+from fastlin.linalg.tiny import is_tiny
 from fastlin.runtime import serial_blas
 
 
@@ -40,7 +41,7 @@ def solve_by_svd(
     else:
         singular = np.linalg.svd(a, compute_uv=False)
         span, equations = column_space(a, np.abs(a), stored, b, len(a))
-        x, rank = solve_in_span(span, equations, b).T, len(span)
+        x, rank = solve_in_span(a, stored, span, equations, b).T, len(span)
     return x.T, (np.abs(b - a @ x) ** 2).sum(axis=0), int(rank), singular
 
 
@@ -55,7 +56,8 @@ def column_space(
     lengths, root_n = _lengths(a), len(a) ** 0.5
     divisors = np.where(lengths > 0, lengths, np.inf)
     unit, errors = a / divisors, sizes / divisors * stored
-    doubtful = is_tiny(lengths / root_n, _lengths(sizes).max() / root_n) | (_lengths(errors) >= 1)
+    tiny = is_tiny(lengths / root_n, _lengths(sizes) / root_n, stored)
+    doubtful = tiny | (_lengths(errors) >= 1)
     span = _span(unit * ~doubtful, errors * ~doubtful)
     if len(span) == len(a):
         return np.eye(len(a)), a
@@ -67,7 +69,8 @@ def column_space(
     if len(added) and df > 0 and b.size:
         residuals = _outside(span, b / np.maximum(_lengths(b), 1e-300))
         gain, rest = _lengths(added @ residuals) ** 2, _lengths(_outside(added, residuals)) ** 2
-        by_chance = len(added) * critical_f(len(added), df, b.shape[1]) * rest / df
+        chance = (TINY_CHANCE if tiny.any() else CHANCE) / b.shape[1]
+        by_chance = len(added) * critical_f(len(added), df, chance) * rest / df
         if (gain <= np.maximum(by_chance, RANK_TOLERANCE**2)).all():
             return span, span @ a * ~doubtful
     # The other columns have no part in what is added, and their rounding errors would swamp it.
@@ -92,15 +95,34 @@ def _lengths(columns: np.ndarray) -> np.ndarray:
 
 
 def solve_in_span(
-    span: np.ndarray, equations: np.ndarray, b: np.ndarray, damping: float = 0.0
+    a: np.ndarray,
+    stored: np.ndarray,
+    span: np.ndarray,
+    equations: np.ndarray,
+    b: np.ndarray,
+    damping: float = 0.0,
 ) -> np.ndarray:
-    """For each column b, the shortest x that minimises |equations x - span b|^2 + |damping x|^2."""
+    """For each column b, the shortest x that minimises |equations x - span b|^2 + |damping x|^2.
+
+    The equations leave out a little of `a`. If the shortest x would magnify that, it is the
+    shortest for columns of equal length instead.
+    """
     p = equations.shape[1]
     if not (len(span) and b.size):
         return np.zeros((b.shape[1], p), equations.dtype)
+    values = span @ b
     if damping:  # the residuals over the damping are then unknowns too
         equations = np.hstack([equations, damping * np.eye(len(span))])
-    return shortest_solution(equations, (span @ b).T)[:, :p]
+        return shortest_solution(equations, values.T)[:, :p]
+    x, fitted = shortest_solution(equations, values.T), span.conj().T @ values
+    drift = _lengths(a @ x.T - fitted)
+    rounding = max(stored.max(), RANK_TOLERANCE) * _lengths(fitted)
+    if (harmed := drift > HARMLESS**0.5 * _lengths(b - fitted) + rounding).any():
+        lengths = np.where(equations.any(axis=0), _lengths(equations), np.inf)
+        steady = shortest_solution(equations / lengths, values.T) / lengths
+        harmed &= 4 * _lengths(a @ steady.T - fitted) < drift
+        x[harmed] = steady[harmed]
+    return x
 
 
 def _finite(values: np.ndarray, name: str, dtype: type) -> np.ndarray:

@@ -26,7 +26,7 @@ def noise_in_pooled(moments: Moments, n_terms: int, centred: bool = True) -> Noi
         mean, chances = Wide.zeros(len(moments.scale)), np.zeros(len(moments.scale))
         chances[m:] = 1 / len(chances[m:])
         gram = moments.about(chances)
-    suspects = _suspects(moments, mean[1:m], gram[1:m, 1:m])
+    suspects = _suspects(moments, mean[1:m], gram[1:m, 1:m], centred)
     targets = Targets(gram[m:, 1:m], gram[m:, -1], moments.n_rows - centred)
     return suspects.noise(targets) if suspects else None
 
@@ -35,7 +35,7 @@ def noise_in_classes(classes: Sequence[Moments]) -> Noise | None:
     """For classes with covariances of their own, which a column's spread can tell apart too."""
     total = functools.reduce(Moments.merge, classes)
     mean, gram = total.centred()
-    if not (suspects := _suspects(total, mean[1:], gram[1:, 1:-1])):
+    if not (suspects := _suspects(total, mean[1:], gram[1:, 1:-1], centred=True)):
         return None
     classes = [own.rescaled(total.scale) for own in classes]
     weights = np.array([own.weight for own in classes])
@@ -51,9 +51,9 @@ def noise_in_classes(classes: Sequence[Moments]) -> Noise | None:
     return suspects.noise(targets, vouched=suspects.tiny & differs)
 
 
-def _suspects(moments: Moments, mean: Wide, scatter: Wide) -> Suspects | None:
+def _suspects(moments: Moments, mean: Wide, scatter: Wide, centred: bool) -> Suspects | None:
     floor = noise_floor(scatter.rounded.diagonal(), moments.weight * mean.rounded**2)
-    return Suspects.among(moments, scatter, Cholesky(scatter, floor))
+    return Suspects.among(moments, scatter, Cholesky(scatter, floor), centred)
 
 
 def _log_variances_given(moments: Moments, given: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from fastlin import precision
 from fastlin.block import Block, LevelSet, NotFinite
 from fastlin.features.categories import all_levels, look_up, recode
 from fastlin.layout import Layout
+from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.svd import singular_values
 from fastlin.moments import Moments
 from fastlin.passes.moments import MomentsPass
@@ -48,14 +49,30 @@ class FactoredMoments:
 
     def singular_values(self, layout: Layout, centred: bool) -> np.ndarray:
         """Those of the weighted terms. The layout's levels are the margins'."""
+        return singular_values(self._weighted(layout, centred)[0])[: self.root.shape[0]]
+
+    def ridge_errors(
+        self, layout: Layout, centred: bool, alphas: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The residual sums of ridge fits, (alphas, targets), and the targets' centred squares."""
+        terms, targets = self._weighted(layout, centred)
+        with serial_blas(terms.shape[1]):
+            axes, singular, _ = np.linalg.svd(terms, full_matrices=False)
+        squares = np.where(singular > RANK_TOLERANCE * singular[0], singular, 0.0) ** 2
+        totals = alphas[:, None] + squares
+        left = np.divide(alphas[:, None], totals, out=np.ones(totals.shape), where=totals > 0)
+        return left**2 @ (axes.T @ targets) ** 2, (targets[: self.root.shape[0]] ** 2).sum(axis=0)
+
+    def _weighted(self, layout: Layout, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Rows with the cross-products of the terms and the targets, in the user's units."""
         margins, p, root = self.margins, self.n_features, self.root.rounded
-        numeric, indicators = root[:, :p], root[:, len(margins.scale) - 1 :]
+        numeric, indicators = np.hsplit(root, [len(margins.scale) - 1])
         if not centred:
             length = margins.weight**0.5
-            numeric = np.vstack([numeric, margins.centred()[0].rounded[1 : 1 + p] * length])
+            numeric = np.vstack([numeric, margins.centred()[0].rounded[1:] * length])
             indicators = np.vstack([indicators, margins.level_sums.rounded[:, :1].ravel() / length])
-        terms = layout.gather(numeric / margins.scale[1 : 1 + p], indicators)
-        return singular_values(terms / margins.scale[0] ** 0.5)[: len(root)]
+        numeric, unit = numeric / margins.scale[1:], margins.scale[0] ** 0.5
+        return layout.gather(numeric[:, :p], indicators) / unit, numeric[:, p:] / unit
 
 
 @dataclass

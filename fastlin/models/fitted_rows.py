@@ -39,21 +39,24 @@ class ScoreSum:
     rounding: float  # a bound on the norm of the residuals' rounding errors
 
 
+def residual_blur(fit: LeastSquaresFit) -> float:
+    """The residual sum is a difference of squares, so its root has half the digits of the sums."""
+    parts = np.abs(fit.scaled_coef.rounded[0]) @ np.sqrt(np.abs(fit.factor.squares))
+    return (2.0**-22 if fit.moments.rounding == UNCHECKED else 2.0**-49) * parts
+
+
 def least_squares_rows(fit: LeastSquaresFit, centred: bool) -> FittedRows:
     """For a fit to one target. Terms left out as collinear leave their scores a small sum."""
     moments, beta, m = fit.moments, fit.scaled_coef[0], 1 + fit.moments.n_features
     gram = (moments.centred() if centred else moments.uncentred())[1]
     gradient = gram[m, :m].minus_dots(gram[:m, :m].mirrored()[:, 1:], beta)
     rss = gram[m:, m].minus_dots(beta[None], gram[m, 1:m] + gradient[1:]).rounded[0]
-    parts = np.abs(beta.rounded) @ np.sqrt(np.abs(gram.rounded[1:m, -1]))
-    # The residual sum is a difference of squares, so its root has half the digits of the sums.
-    blur = (2.0**-22 if moments.rounding == UNCHECKED else 2.0**-49) * parts
     return FittedRows(
         n_rows=moments.n_rows,
         weight=moments.weight,
         gradient=(gradient.rounded / np.append(1.0, moments.scale[1:m]))[None],
         deviance=max(rss, 0.0),
-        blur=blur,
+        blur=residual_blur(fit),
     )
 
 
@@ -109,19 +112,20 @@ def _score_sum(moments: Moments, residuals: Residuals, centre: np.ndarray) -> Sc
     """`moments` are those of `Totals`."""
     rule, m = residuals.fitted, 1 + moments.n_features
     layout, scale = rule.layout, moments.scale
-    weight_gain, gain = residuals.weight_unit / scale[0], 1 / np.append(1.0, scale[1:])
-    gram = moments.about(np.append(np.zeros(m), centre[layout.numeric] * scale[m:])).rounded
+    weight_gain, gain, point = residuals.weight_unit / scale[0], 1 / scale, np.zeros(len(scale))
+    gain[0], point[m:] = 1.0, centre[layout.numeric] * scale[m:]
+    gram = moments.about(point).rounded
     norms = np.sqrt(np.abs(gram[:, -1]) * weight_gain) * gain
-    sums = gram[1:m, :1] * weight_gain * gain[1:m, None]
-    numeric = gram[m:, 1:m].T * weight_gain * gain[1:m, None] * gain[m:]
+    score_gain = weight_gain * gain[1:m, None]
+    sums, slopes = gram[1:m, :1] * score_gain, gram[m:, 1:m].T * score_gain * gain[m:]
 
     # No indicator exceeds 1, so the norm of a column of ones bounds theirs.
-    term_norms, by_level = np.full(1 + layout.n_terms, norms[0]), np.zeros((m - 1, 0))
-    term_norms[1 + layout.numeric] = norms[m:]
+    term_norms = np.full(1 + layout.n_terms, norms[0])
+    term_norms[1:][layout.numeric] = norms[m:]
     if layout.has_levels:
         shifted = moments.level_sums[:, 1:m] + moments.level_sums[:, :1] * moments.shift[1:m]
-        by_level = shifted.rounded.T * weight_gain * gain[1:m, None]
-    slopes = layout.gather(numeric, by_level) - sums * (centre - layout.numeric_only(centre))
+        slopes = layout.gather(slopes, shifted.rounded.T * score_gain)
+        slopes -= sums * (centre - layout.numeric_only(centre))
 
     sizes = term_norms[1:] + np.abs(centre - rule.centre) * norms[0]
     if isinstance(rule, WideLinearMap):
@@ -132,8 +136,8 @@ def _score_sum(moments: Moments, residuals: Residuals, centre: np.ndarray) -> Sc
     if rule.n_scores > 1:  # probabilities saturate, so huge scores excuse nothing
         rounding = min(rounding, _TOLERANCE * norms[0])
     return ScoreSum(
-        gradient=np.hstack([sums, slopes]),
-        residual_norm=float(np.linalg.norm(norms[1:m])),
+        gradient=np.concatenate([sums, slopes], axis=1),
+        residual_norm=math.hypot(*norms[1:m]),
         term_norms=term_norms,
         rounding=rounding,
     )

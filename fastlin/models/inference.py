@@ -45,7 +45,9 @@ class Spread:
     def times(self, matrix: np.ndarray | float) -> Spread:
         if np.ndim(matrix) == 0:
             return Spread(self.layout, self.centre, self.root * matrix)
-        return Spread(self.layout, self.centre, np.tensordot(matrix, self.root, axes=1))
+        n_rows, n_scores, width = self.root.shape
+        product = np.dot(matrix, self.root.reshape(n_rows, n_scores * width))
+        return Spread(self.layout, self.centre, product.reshape(len(product), n_scores, width))
 
 
 def inverse_cross_products(fit: LeastSquaresFit, layout: Layout, centred: bool) -> Spread:
@@ -131,7 +133,9 @@ def _scores_pass(
 def _noise(root: np.ndarray, found: ScoreSum, n: float, clustered: bool) -> float:
     """The size of the whitened scores that rounding would leave if the true ones were all 0."""
     # The scores should sum to 0. What is left is error in the fit, which adds up within clusters.
-    of_fit = float(np.linalg.norm(np.tensordot(root, found.gradient)))
+    of_fit = float(
+        np.linalg.norm(root.reshape(len(root), found.gradient.size) @ found.gradient.ravel())
+    )
     of_residuals = found.rounding / n**0.5
     of_sums = 16 * EPSILON * found.residual_norm * float(np.linalg.norm(root * found.term_norms))
     return 4 * of_fit / (1 if clustered else n**0.5) + of_residuals + of_sums

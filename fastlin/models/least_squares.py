@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastlin.linalg.cholesky import RANK_TOLERANCE, Cholesky, noise_floor
-from fastlin.linalg.minimum_norm import spread_over_dependents, undetermined
+from fastlin.linalg.minimum_norm import Dependencies, undetermined
 from fastlin.linalg.noise import Suspects, Targets
 from fastlin.linalg.svd import singular_values
 from fastlin.moments import CHECKED, UNCHECKED, Moments
@@ -43,6 +43,8 @@ class LeastSquaresFit:
             return self.scaled_rss / scale[m:] / scale[0] / scale[m:]
 
     def for_target(self, target: int) -> LeastSquaresFit:
+        if len(self.coef) == 1:
+            return self
         one, m = slice(target, target + 1), 1 + self.moments.n_features
         return replace(
             self,
@@ -62,7 +64,7 @@ class LeastSquaresFit:
         """Each target's intercept and coefficients."""
         scale, m = self.moments.scale, 1 + self.moments.n_features
         rows = Wide.zeros(len(self.coef), m)
-        rows[:, 0] = self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
+        rows[:, 0] = self._at_zero()
         rows[:, 1:] = self.scaled_coef
         return rows.scaled(np.append(1.0, scale[1:m]) / scale[m:, None])
 
@@ -78,10 +80,17 @@ class LeastSquaresFit:
         m = 1 + self.moments.n_features
         return self.mean.rounded[1:m] / self.moments.scale[1:m]
 
+    def intercept(self) -> np.ndarray:
+        return self._at_zero().rounded / self.moments.scale[1 + self.moments.n_features :]
+
+    def _at_zero(self) -> Wide:
+        m = 1 + self.moments.n_features
+        return self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
+
     def values_at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The predictions at 0 and at the centre, from the unrounded coefficients."""
         scale, m = self.moments.scale, 1 + self.moments.n_features
-        at_zero = self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
+        at_zero = self._at_zero()
         at_centre = at_zero.minus_dots(self.scaled_coef, Wide.of(-centre * scale[1:m]))
         return at_zero.rounded / scale[m:], at_centre.rounded / scale[m:]
 
@@ -130,7 +139,8 @@ def fit_least_squares(
     # Centring removes the intercept from the system, so it is not penalised. A constant column is
     # an intercept by another name, and centring for it keeps the digits of columns far from 0.
     anchor = None if fit_intercept or alpha else _constant_column(moments)
-    if fit_intercept or anchor is not None:
+    centred = fit_intercept or anchor is not None
+    if centred:
         mean, gram = moments.centred()
         offset_squares = moments.weight * mean.rounded[1:m] ** 2
     else:
@@ -145,14 +155,14 @@ def fit_least_squares(
     factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, least))
     if moments.rounding == UNCHECKED and np.isfinite(factor.floor[factor.dropped]).any():
         raise np.linalg.LinAlgError(_NO_DIGIT)
-    n_free = moments.n_rows - (fit_intercept or anchor is not None)
+    n_free = moments.n_rows - centred
     # With too few rows, it is the penalty that settles the coefficients, however small it is.
     judges_noise = tolerance is None and not (alpha and n_free < m)
-    suspects = Suspects.among(moments, s_xx, factor) if judges_noise else None
+    suspects = Suspects.among(moments, s_xx, factor, centred) if judges_noise else None
     if suspects and (noise := suspects.noise(Targets(s_xy, s_yy, n_free))):
         factor = noise.factorise(s_xx, factor.floor)
     beta = factor.solve(s_xy)
-    rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy)
+    rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy).rounded
 
     rank, dropped, open_terms = factor.rank, factor.dropped, _NO_COLUMNS
     if anchor is not None:
@@ -164,15 +174,20 @@ def fit_least_squares(
     if not np.isfinite(coef).all():
         raise ValueError(COEFFICIENT_OVERFLOWS)
     if rank < m - 1:
-        combination = factor.dependencies()
+        combination, constant, s_xx = factor.dependencies(), None, s_xx.mirrored()
         if anchor is not None:
             blur = factor.blur_at_zero(combination, mean.rounded[1:m], moments.weight)
             combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor, blur)
-        combination *= scale[1:m] / scale[1 + dropped, None]
-        coef = spread_over_dependents(coef, dropped, combination)
+            constant = anchor, mean[1:m] * np.sqrt(moments.weight)
         open_terms = undetermined(dropped, combination)
-        beta[:, open_terms] = (coef / units)[:, open_terms]
-    scaled_rss = np.maximum(rss.rounded, 0.0)
+        beta, moved = Dependencies(
+            dropped, combination, s_xx, factor, scale[1:m], moments.precision, constant
+        ).shortest(beta, np.abs(rss), scale[m:])
+        coef = beta.rounded * units
+        if moved:
+            gradient = s_xy - beta @ s_xx.T + (beta * penalty if alpha else 0.0)
+            rss = s_yy.minus_dots(beta, s_xy + gradient).rounded
+    scaled_rss = np.maximum(rss, 0.0)
     fit = LeastSquaresFit(coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor)
     if (
         moments.rounding == UNCHECKED

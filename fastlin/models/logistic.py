@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlin.block import Rows
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.linalg.minimum_norm import leaves_intercept_open, spread_over_dependents, undetermined
+from fastlin.linalg.minimum_norm import leaves_intercept_open, undetermined
 from fastlin.models.logistic_coordinates import Coordinates, Problem
 from fastlin.models.logistic_objective import LogisticObjective
 from fastlin.models.newton import Curvature, Minimum, Outcome, minimise
@@ -68,7 +68,8 @@ def fit_logistic(
         sample, n_sampled = _draw_sample(rows, problem)
         at = _coordinates(sample, problem, None) if sample else None
         representative = at is not None and at.factor.rank == problem.layout.n_terms
-        if at is None or not representative:
+        # Only all the rows can tell whether a column is noise.
+        if at is None or not representative or at.has_suspects:
             at = _coordinates(rows, problem, problem.factors)
         objective = LogisticObjective(problem, rows, at)
         theta = _starting_point(problem, at, start)
@@ -141,15 +142,17 @@ def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None)
     at, problem, theta = objective.at, objective.problem, minimum.theta
     coef, open_terms, separating = theta[:, 1:] * at.unit[1:], _NO_TERMS, _NO_TERMS
     offset = theta[:, 0]
+    if minimum.outcome == "diverged":
+        separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
     if not at.is_penalised and len(dropped := at.factor.dropped):
-        combination = at.factor.dependencies() * at.scale / at.scale[dropped, None]
+        combination = at.factor.dependencies()
         basic, open_terms = coef, undetermined(dropped, combination)
-        coef = spread_over_dependents(basic, dropped, combination)
+        coef = at.shortest(basic, combination)
         offset = offset + (basic - coef) @ (at.mean - at.centre)
         if leaves_intercept_open(at.factor, at.mean * at.scale, at.weight):
             open_terms = np.append(-1, open_terms)
-    if minimum.outcome == "diverged":
-        separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
+        copies = combination.any(axis=1) & ~np.delete(combination, separating, axis=1).any(axis=1)
+        separating = np.union1d(separating, dropped[copies])
 
     factor = limit.factor if limit else _hessian_factor(objective, minimum)
     condition, root, total = math.nan, None, problem.class_weights.sum()

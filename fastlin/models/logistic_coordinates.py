@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastlin.block import Rows
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.linalg.minimum_norm import Dependencies
 from fastlin.linalg.noise import Suspects
 from fastlin.models.class_noise import noise_in_pooled
 from fastlin.moments import Moments
@@ -35,6 +36,7 @@ class Coordinates:
     def __init__(self, problem: Problem, moments: Moments, rows: Rows | None = None) -> None:
         """The rows are read only to see whether a column that may be noise tells classes apart."""
         self._problem, self._rows = problem, rows
+        self.has_suspects = False  # known once `factor` is
         scale, self.is_penalised = moments.scale[1:], math.inf > problem.C
         mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
@@ -66,15 +68,26 @@ class Coordinates:
         factor = Cholesky(self._scatter, self._floor)
         if self.is_penalised:
             return factor
-        if not (suspects := Suspects.among(self._moments, self._scatter, factor)):
+        centred = self._problem.fit_intercept
+        moments = replace(self._moments, n_rows=self._problem.n_rows)  # these may be a sample's
+        if not (suspects := Suspects.among(moments, self._scatter, factor, centred)):
             return factor
+        self.has_suspects = True
         if self._rows and (state := self._rows.reduce(PooledPass())):
             layout, pooled = self._problem.layout, state.groups[POOLED]
             moments = pooled.expanded(layout.with_indicators(len(pooled.levels[-1])))
-            noise = noise_in_pooled(moments, layout.n_terms, self._problem.fit_intercept)
+            noise = noise_in_pooled(moments, layout.n_terms, centred)
         else:
             noise = suspects.noise(None)
         return noise.factorise(self._scatter, self._floor) if noise else factor
+
+    def shortest(self, coef: np.ndarray, combination: np.ndarray) -> np.ndarray:
+        """The shortest coefficients with the same scores. Noise is of order 1 on their scale."""
+        factor, scatter, scale = self.factor, self._scatter.mirrored(), self.scale
+        found = Dependencies(
+            factor.dropped, combination, scatter, factor, scale, self._moments.precision
+        ).shortest(Wide.of(coef / scale), np.full(len(coef), self.weight))[0]
+        return found.rounded * scale
 
     def second_moments(self, moments: Moments | None = None) -> np.ndarray:
         """The weighted mean of x x' for the standardised [1, terms] that take part."""

@@ -90,7 +90,8 @@ def logistic_summary(
     root, robust = np.full((1, *coef.shape), np.nan), None
     gaps = {UNDETERMINED: term_mask(1 + fit.undetermined, coef.shape)}
     if flat := flat_direction(fit, design):
-        gaps[_SEPARATED] = flat.involved()
+        copies = np.intersect1d(fit.separating, fit.undetermined)
+        gaps[_SEPARATED] = flat.involved() | term_mask(1 + copies, coef.shape)
     if bread and wishes.robust:
         robust = wishes.robust(bread, logistic_rows(fit, n_rows, tol))
         root = robust.spread.at_zero()

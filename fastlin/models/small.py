@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from fastlin import precision
 from fastlin.kernels import dense, gram
 from fastlin.kernels.levels import NO_LEVELS
 from fastlin.kernels.panel import Reader
+from fastlin.linalg import tiny
 from fastlin.linalg.noise import PIVOT_SLACK
 from fastlin.linalg.svd import singular_values
 
 _MOST_PRODUCTS = 1 << 20
 _MOST_COLUMNS = 64
+
+
+@functools.cache
+def _limits(type_code: str) -> tuple[float, float]:
+    """A type's precision, and the size above which no column of it is tiny."""
+    stored = precision.of_type(np.dtype(type_code))
+    return stored, tiny.ceiling(stored)
 
 
 def solve_small(
@@ -40,8 +50,12 @@ def solve_small(
     )
     lower, x, rss = np.zeros((2, p, p)), np.empty((2, k, p)), np.empty(k)
     scratch = np.empty((2, p, p)), np.empty(p), np.empty(p, np.int64), np.empty((2, p))
-    least_pivot = max(1e-12, PIVOT_SLACK * p * precision.of_type(a.dtype) ** 2)
-    least_square = n * precision.TINY**2
-    if not dense.solve_if_ordinary(sums, least_pivot, least_square, *scratch, lower, x, rss):
-        return None
+    stored, ceiling = _limits(a.dtype.char)
+    least_pivot, arrays = max(1e-12, PIVOT_SLACK * p * stored**2), (*scratch, lower, x, rss)
+    if not dense.solve_if_ordinary(sums, least_pivot, n * ceiling**2, *arrays):
+        # A small column can be cleared by the others' sizes, which take time to look up.
+        largest = (sums[0].diagonal()[1 : 1 + p].max() / n) ** 0.5
+        least_square = n * tiny.ceiling(stored, largest, n) ** 2
+        if not dense.solve_if_ordinary(sums, least_pivot, least_square, *arrays):
+            return None
     return x[1], rss, p, singular_values(lower[0].T)

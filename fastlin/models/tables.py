@@ -15,7 +15,7 @@ from fastlin.features.design import Design
 from fastlin.features.origins import PlainPowers
 from fastlin.linalg.minimum_norm import leaves_intercept_open
 from fastlin.linalg.svd import singular_values
-from fastlin.models.fitted_rows import FittedRows, least_squares_rows
+from fastlin.models.fitted_rows import FittedRows, least_squares_rows, residual_blur
 from fastlin.models.inference import Sandwich, Spread, inverse_cross_products, lengths
 from fastlin.models.least_squares import LeastSquaresFit
 from fastlin.runtime import serial_blas
@@ -30,8 +30,8 @@ SATURATED = (
     "No rows are left over to estimate the noise, so there are no standard errors or p-values."
 )
 UNDETERMINED = (
-    "The data do not determine {}, which are constant or collinear, so they have no standard "
-    "errors or p-values."
+    "The data do not determine {}, which are constant or collinear, or tiny enough to be rounding "
+    "noise, so they have no standard errors or p-values."
 )
 ROUNDING = (
     "The robust errors of {} would be rounding noise, so they are left out: the residuals that "
@@ -45,6 +45,7 @@ _BLURRED = (
     "The residuals are lost in the rounding of the sums, so there is no likelihood and there are "
     "no standard errors or p-values. Use solver='auto', and centre columns that lie far from 0."
 )
+_VISIBLE = 1e-3  # a residual of this share of the target's spread shows in R-squared's sixth digit
 
 
 @dataclass(frozen=True)
@@ -136,12 +137,13 @@ def linear_summary(
     constant = design.constant_terms()[: 0 if noise.centred else None]
     has_constant = noise.centred or len(constant) > 0
     total = (moments.centred() if has_constant else moments.uncentred())[1].rounded[m, -1]
-    fitted = least_squares_rows(fit, noise.centred)
-    no_noise = _why_no_noise(fit, fitted.blur, total, wishes.target_epsilon)
+    no_noise = _why_no_noise(fit, total, wishes.target_epsilon)
     gain = {None: 1.0, _PERFECT: 0.0, _BLURRED: math.nan}[no_noise]
     sigma, sigma_ml = gain * float(noise.sigma(df)[0]), gain * float(noise.sigma(n)[0])
 
-    robust = wishes.robust(bread, fitted) if wishes.robust and not alpha else None
+    robust = None
+    if wishes.robust and not alpha:
+        robust = wishes.robust(bread, least_squares_rows(fit, noise.centred))
     n_clusters = robust.n_clusters if robust else None
     if no_noise or df <= 0:  # the sweep has served only to check the rows
         robust = None
@@ -153,7 +155,7 @@ def linear_summary(
     coefficients = Coefficients(
         values=fit.unrounded()
         if design.has_origins
-        else np.append(fit.values_at(fit.centre())[0], fit.coef)[None],
+        else np.concatenate([fit.intercept()[None], fit.coef], axis=1),
         root=root,
         gaps=gaps,
         fit_intercept=fit_intercept,
@@ -190,15 +192,17 @@ def linear_summary(
     return summary
 
 
-def _why_no_noise(fit: LeastSquaresFit, blur: float, total: float, epsilon: float) -> str | None:
+def _why_no_noise(fit: LeastSquaresFit, total: float, epsilon: float) -> str | None:
     """The note for residuals that are only rounding. `total` is the target's sum of squares."""
-    norms = np.sqrt(fit.moments.uncentred()[1].rounded[1:, -1])
+    norms, blur = fit.moments.norms()[1:], residual_blur(fit)
     parts = np.abs(fit.scaled_coef.rounded[0]) @ norms[:-1]
+    residual, spread = math.sqrt(fit.scaled_rss[0]), math.sqrt(abs(total))
+    # Storing a value rounds it once. If that shows beside the spread, it is noise like any other.
+    stored = min(epsilon / 2 * norms[-1], _VISIBLE * spread)
     # A target computed from the columns has their rounding too. But large columns may be exact,
     # as timestamps are, so this counts only while it is negligible beside the target's spread.
-    inherited = min(max(2 * epsilon, 2.0**-47) * parts, epsilon ** (2 / 3) * math.sqrt(abs(total)))
-    residual = math.sqrt(fit.scaled_rss[0])
-    if max(residual, blur) <= max(2 * epsilon * norms[-1], inherited):
+    computed = max(2 * epsilon * norms[-1], max(2 * epsilon, 2.0**-47) * parts)
+    if max(residual, blur) <= max(stored, min(computed, epsilon ** (2 / 3) * spread)):
         return _PERFECT
     return _BLURRED if residual <= blur else None
 
@@ -267,13 +271,15 @@ def common_summary(
     coef, terms, notes = Wide.of(coefficients.values).rounded, ["intercept", *design.terms], []
     # A row of zeros gives the NaNs a place even if the rank is 0.
     root = np.concatenate([coefficients.root, np.zeros((1, *coef.shape))])
-    unmentioned = np.ones(coef.shape, bool)
-    unmentioned[:, 0] = coefficients.fit_intercept
+    mentioned = np.zeros(coef.shape, bool)
     for note, missing in coefficients.gaps.items():
         root[:, missing] = np.nan
-        if (own := missing & unmentioned).any():
+        # An error that is missing for another reason also looks like rounding noise.
+        own = missing & ~mentioned if note == ROUNDING else missing.copy()
+        own[:, 0] &= coefficients.fit_intercept
+        if own.any():
             notes.append(note.format(listing(_names(own, terms, coefficients.classes), 20)))
-        unmentioned &= ~missing
+        mentioned |= missing
     shown = slice(0 if coefficients.fit_intercept else 1, None)
     single = 0 if len(coef) == 1 else slice(None)
     weights = "frequency" if wishes.frequencies else "precision"

@@ -101,7 +101,7 @@ def fit_by_svd(
             precision, own = UNKNOWN if alphas[first] else stored, b[:, targets]
             span, equations = column_space(a, sizes, precision, own, len(x) - fit_intercept)
             damping = alphas[first] ** 0.5 / heaviest**0.5
-            coef[targets] = solve_in_span(span, equations, own, damping)
+            coef[targets] = solve_in_span(a, precision, span, equations, own, damping)
             rank = rank if first else len(span)
         rss = (((b - a @ coef.T) * heaviest**0.5) ** 2).sum(axis=0)
     if not np.isfinite(coef).all():

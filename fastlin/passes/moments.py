@@ -290,7 +290,8 @@ class _Task:
             return precision.as_double(block)
         if rounding == CHECKED and (share := m * error**2 / _MARGIN) < 1:
             offsets = self.frame[survey.SHIFT, 1:m]  # a column far from 0 has larger errors
-            if (offsets**2 * (share * sums[0, 0]) <= sums[1:m, -1]).all():
+            least = precision.NEVER_NOISE * self.frame[survey.SCALE, 1:m]
+            if (np.maximum(offsets**2 * share, least**2) * sums[0, 0] <= sums[1:m, -1]).all():
                 return precision.as_double(block)
         return precision.of_terms(block, self.reader)
 

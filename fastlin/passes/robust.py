@@ -61,7 +61,9 @@ class Residuals:
         if block.labels is not None:
             return self._of_classes(block, block.labels, weights)
         y = target_columns(block, self.n_targets)[:, self.target, None]
-        residuals = (y - self.fitted(block)) * self.unit
+        residuals = self.fitted(block)
+        np.subtract(y, residuals, out=residuals)
+        residuals *= self.unit
         if not np.isfinite(block.existing(residuals)).all():
             raise NotFinite
         return Misses(residuals, weights)
@@ -110,7 +112,7 @@ class _ScoresPass(Pass[Totals[State]]):
             targets=block.features,
             low=(),
         )
-        totals = Totals[State](block.length, MomentsPass("cholesky").summarise(swapped))
+        totals: Totals[State] = Totals(block.length, MomentsPass("cholesky").summarise(swapped))
         totals.deviance = misses.deviance
         if misses.separated is not None:
             block = block.select(block.existing_rows()[~block.existing(misses.separated)])
@@ -146,7 +148,8 @@ class RowScoresPass(_ScoresPass[list[Moments | None]]):
     def _scatter(self, block: Block, misses: Misses) -> list[Moments | None]:
         with np.errstate(all="ignore"):  # rows that do not exist may hold anything
             gains = misses.weights
-            own_weights = gains / self.residuals.weight_unit  # of one of the rows that a row counts
+            if self.frequencies or self.leverage:
+                own_weights = gains / self.residuals.weight_unit  # of one row that a row counts
             if self.frequencies:
                 counts = np.float64(1.0) if block.weights is None else block.weights.astype(float)
                 own_weights = own_weights / counts

@@ -20,6 +20,7 @@ from fastlin.estimators.regression import in_terms
 from fastlin.estimators.ridge_cv import RidgeCV
 from fastlin.models.least_squares import fit_least_squares
 from fastlin.models.validation import HeldOut
+from fastlin.passes.losses import explained_share
 from fastlin.plot.canvas import add_legend, labelled_axes, name_ticks
 from fastlin.summary import Summary
 
@@ -156,9 +157,16 @@ def _fold_errors(models: Any, data: tuple[Any, Any, Any], cv: Any) -> tuple[list
 
 def _ridge_errors(model: RidgeCV) -> tuple[list, str, np.ndarray]:
     learned, alphas = model._require_fit(), np.ravel(model.alphas).tolist()
-    moments = in_terms(learned.design, learned.state)[1]
-    fits = (fit_least_squares(moments, learned.settings["fit_intercept"], a) for a in alphas)
-    squared, r2 = np.mean(list(map(HeldOut(moments).errors, fits)), axis=2).T
+    fit_intercept = learned.settings["fit_intercept"]
+    if factored := learned.factored():
+        moments, layout = factored.margins, model._solution().design.layout
+        rss, total = factored.ridge_errors(layout, fit_intercept, np.array(alphas, float))
+        squared = rss.mean(axis=1) / moments.weight * moments.scale[0]
+        r2 = explained_share(rss, total).mean(axis=1)
+    else:
+        moments = in_terms(learned.design, learned.state)[1]
+        fits = (fit_least_squares(moments, fit_intercept, a) for a in alphas)
+        squared, r2 = np.mean(list(map(HeldOut(moments).errors, fits)), axis=2).T
     scores = model.cv_scores_.reshape(len(alphas), -1).mean(axis=1)
     if model.scoring == "r2" or (model.scoring is None and model.cv is not None):
         return alphas, "1 − R²", 1 - np.array([r2, scores])

@@ -15,6 +15,7 @@ from fastlin.estimators.classifier import Classifier
 from fastlin.estimators.parameters import require_number
 from fastlin.estimators.reading import as_source, no_rows
 from fastlin.estimators.regression import Regressor
+from fastlin.features.design import most_terms
 from fastlin.kernels import links
 from fastlin.passes.bins import BinsPass
 from fastlin.passes.linear import LinearMap
@@ -53,10 +54,7 @@ def fit_curve(
     def predict(varied: Mapping[int, np.ndarray]) -> np.ndarray:
         return own(model.predict(data.rows(varied)))
 
-    # A penalised fit has no intervals, and nor has one with no rows left over for the noise.
-    has_bands = not (model._is_edited() or np.any(learned.settings["alpha"])) and (
-        np.isfinite(model.summary(level=level, target=k).conf_int).any()
-    )
+    has_bands = _has_intervals(model, level, k)
     bands = {
         kind: [own(end) for end in model.predict_interval(data.rows({j: x}), level, kind)]
         for kind in (("prediction", "mean") if has_bands else ())
@@ -84,6 +82,18 @@ def fit_curve(
         name_ticks(ax.xaxis, data.levels[j])
     add_legend(ax, [(curve, "fit"), *entries])
     return ax
+
+
+def _has_intervals(model: Regressor, level: float, target: int) -> bool:
+    """Not if it is penalised or edited, has no noise to go by, or is too wide for a covariance."""
+    learned = model._require_fit()
+    if np.any(learned.settings["alpha"]):
+        return False
+    if learned.is_wide:
+        is_saturated = model.rank_ + learned.settings["fit_intercept"] >= learned.n_obs
+        if is_saturated or model._solution().design.layout.n_terms > most_terms():
+            return False
+    return not model._is_edited() and model.summary(level=level, target=target).sigma > 0
 
 
 def residuals(
