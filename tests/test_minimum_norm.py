@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
-from fastlin import LinearRegression, LogisticRegression, Polynomial, cross_validate, lstsq
+from fastlin import LinearRegression, LogisticRegression, Polynomial, Ridge, cross_validate, lstsq
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlin.RankWarning")
 
@@ -73,3 +73,15 @@ def test_a_copy_still_shares_its_slope_beside_such_powers():
     x = np.random.default_rng(9).normal(size=len(y))
     coef = LinearRegression(fit_intercept=False).fit(np.c_[X, x, x], y + 2 * x).coef_
     assert_allclose(coef[-2:], 1, atol=0.02)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-6, 1])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_very_wide_regression_keeps_the_fit(alpha, seed):
+    rng = np.random.default_rng(seed)
+    u, dummies = rng.uniform(0, 1, 60), np.eye(3)[rng.integers(0, 3, 60)]
+    y = 3 * u + dummies[:, 1] + rng.normal(0, 0.1, 60)
+    X = np.c_[dummies, (5e5 + 2e3 * u[:, None]) ** np.arange(1, 9), np.zeros((60, 1100))]
+    model = Ridge(alpha).fit(X, y)
+    assert_allclose(((y - model.predict(X)) ** 2).sum(), model.rss_, rtol=0.02)
+    assert model.rss_ < 60 * 0.02

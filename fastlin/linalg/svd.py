@@ -104,23 +104,29 @@ def solve_in_span(
 ) -> np.ndarray:
     """For each column b, the shortest x that minimises |equations x - span b|^2 + |damping x|^2.
 
-    The equations leave out a little of `a`. If the shortest x would magnify that, it is the
-    shortest for columns of equal length instead.
+    The equations leave out a little of `a`. If x would magnify that, what each column may have
+    lost is penalised too. Without damping, that is the shortest x for columns of equal length.
     """
     p = equations.shape[1]
     if not (len(span) and b.size):
         return np.zeros((b.shape[1], p), equations.dtype)
     values = span @ b
-    if damping:  # the residuals over the damping are then unknowns too
-        equations = np.hstack([equations, damping * np.eye(len(span))])
-        return shortest_solution(equations, values.T)[:, :p]
-    x, fitted = shortest_solution(equations, values.T), span.conj().T @ values
-    drift = _lengths(a @ x.T - fitted)
+    # The residuals over the damping are unknowns too.
+    slack = damping * np.eye(len(span), len(span) if damping else 0)
+
+    def solve(costs: np.ndarray | float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """x, the fitted values that it is meant to give, and by how much it misses them."""
+        found = shortest_solution(np.hstack([equations / costs, slack]), values.T)
+        x, fitted = found[:, :p] / costs, span.conj().T @ (values - slack @ found[:, p:].T)
+        return x, fitted, _lengths(a @ x.T - fitted)
+
+    x, fitted, drift = solve(1.0)
     rounding = max(stored.max(), RANK_TOLERANCE) * _lengths(fitted)
     if (harmed := drift > HARMLESS**0.5 * _lengths(b - fitted) + rounding).any():
         lengths = np.where(equations.any(axis=0), _lengths(equations), np.inf)
-        steady = shortest_solution(equations / lengths, values.T) / lengths
-        harmed &= 4 * _lengths(a @ steady.T - fitted) < drift
+        costs = np.hypot(1.0, RANK_TOLERANCE * lengths / damping) if damping else lengths
+        steady, _, own_drift = solve(costs)
+        harmed &= 4 * own_drift < drift
         x[harmed] = steady[harmed]
     return x
 
