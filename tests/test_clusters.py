@@ -141,15 +141,24 @@ def test_a_dask_frame_pairs_with_its_clusters_or_is_refused():
     assert_clustered(source, groups=frame.firm)
     assert_clustered(frame[["a", "b"]], frame.y, groups=frame.firm)
     assert_clustered(fastlin.scan(moved, "y", ["a", "b"]), groups="firm")
+    assert_clustered(source, groups=TABLE.firm.to_numpy())  # a column, in the frame's order
+    assert_clustered(fastlin.scan(TABLE, "y", ["a", "b"]), groups=frame.firm)
+    assert source.groups is None
     for data, groups in [
         ([source], shuffled.firm.to_numpy()),
         ([source], list(shuffled.firm)),
         ([frame[["a", "b"]], frame.y], shuffled.firm),
         ([shuffled[["a", "b"]], shuffled.y], frame.firm),
-        ([moved[["a", "b"]], moved.y], moved.firm),
+        ([moved[["a", "b"]], moved.y], frame.firm),
+        ([moved[["a", "b"]], moved.y], G),
     ]:
         with pytest.raises(ValueError, match="order"):
             assert_clustered(*data, groups=groups)
+
+
+@pytest.mark.parametrize("kind", GROUPS)
+def test_ids_of_any_kind_are_cut_into_partitions(kind):
+    assert_clustered(da.from_array(X, (70, 2)), Y, groups=GROUPS[kind])
 
 
 def test_dask_arrays_pair_by_position():

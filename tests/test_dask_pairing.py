@@ -8,7 +8,7 @@ from test_dask import cluster_client, da, dask, dd  # noqa: F401
 
 import fastlin
 from fastlin import LinearRegression
-from fastlin.estimators.reading import as_source, beside
+from fastlin.estimators.reading import as_source
 
 N = 1200
 FEATURES = ["a", "b", "c", "d"]
@@ -89,7 +89,6 @@ def test_what_is_computed_apart_is_refused_until_the_frame_is_persisted(schedule
         yield lambda: require_slopes(fit(X, rows.y), table)
         yield lambda: require_slopes(fit(rows[FEATURES], y), table)
         yield lambda: require_slopes(fit(X, y, rows.w.to_numpy()), table, weighted=True)
-        yield lambda: assert_allclose(beside(fastlin.scan(frame), y, "groups"), rows.y)
         expected = fitted.predict(rows[FEATURES])
         yield lambda: assert_allclose(fitted.predict(X).compute(), expected)
         yield lambda: assert_allclose(fitted.predict(fastlin.scan(frame)).compute(), expected)
@@ -97,7 +96,7 @@ def test_what_is_computed_apart_is_refused_until_the_frame_is_persisted(schedule
 
     frame = REORDERINGS[how](stored)
     for call in calls(frame):
-        with pytest.raises(ValueError, match=r"line up .* persist\(\)"):
+        with pytest.raises(ValueError, match="would not line up"):
             call()
     for call in calls(frame.persist()):
         call()
@@ -204,7 +203,7 @@ MISPAIRED = {
 
 @pytest.mark.parametrize("arguments", MISPAIRED.values(), ids=MISPAIRED)
 def test_rows_that_from_pandas_sorted_apart_are_refused(scheduler, arguments):
-    with pytest.raises(ValueError, match=r"sort=False|different orders"):
+    with pytest.raises(ValueError, match="sort=False"):
         LinearRegression().fit(*arguments(mixed[FEATURES], mixed.y))
 
 
@@ -241,5 +240,5 @@ def test_the_same_labels_in_another_order_are_refused_across_partitions(schedule
 def test_frames_persisted_apart_are_told_by_their_labels(scheduler):
     frame = lazy(table)
     X, y = frame.sort_values("key")[FEATURES].persist(), frame.y.persist()
-    with pytest.raises(ValueError, match="different orders"):
+    with pytest.raises(ValueError, match="labels differ"):
         LinearRegression().fit(X, y)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from fastlin.chunk import Part
 from fastlin.estimators.reading import as_source, beside
-from fastlin.sources.arrays import column_or_matrix, require_same_row_order
+from fastlin.sources.arrays import require_same_row_order
 from fastlin.sources.base import Source, is_dask
+from fastlin.sources.clustered import GROUPS, cluster_column
 
 
 def with_clusters(
@@ -22,15 +24,14 @@ def with_clusters(
     table = getattr(X, "frame", None) if isinstance(X, Source) else X
     if isinstance(groups, list | tuple):  # NumPy would round large integers, and split tuples
         groups = np.fromiter(groups, object, len(groups))
-    groups = beside(X, groups, "groups")
+    if not is_dask(table):
+        groups = beside(X if table is None else table, groups, GROUPS)
     for name, labelled in ("X", table), ("y", y), ("sample_weight", sample_weight):
-        if not is_dask(labelled):
-            require_same_row_order({name: labelled, "groups": groups})
-    values = column_or_matrix(groups, "groups", labels=True)
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.where(values.mask, np.array(None), np.fromiter(values.data, object))
-    if getattr(values, "ndim", 1) != 1 or source.count_rows() not in (None, len(values)):
-        raise ValueError(
-            "groups must be the name of a column, or a vector with one value for each row."
-        )
-    return source, values
+        if not (is_dask(labelled) or is_dask(groups)):
+            require_same_row_order({name: labelled, GROUPS: groups})
+    if not is_dask(table):
+        return source, cluster_column(groups, source.count_rows())
+    # They travel with the partitions, as y does. The caller's own source stays as it was.
+    clustered: Any = copy(source)
+    clustered.groups = groups
+    return clustered, GROUPS
