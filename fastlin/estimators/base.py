@@ -273,9 +273,10 @@ def warn_of_collinearity(
 ) -> None:
     if len(terms):
         warnings.warn(
-            f"The columns {listing(design.term_names(terms), 20)} are constant or "
-            f"collinear, so the data do not determine their coefficients: {outcome}. "
-            "Drop the redundant columns, or add a penalty.",
+            f"The columns {listing(design.term_names(terms), 20)} are constant or collinear, or "
+            "tiny enough to be rounding noise, so the data do not determine their coefficients: "
+            f"{outcome}. Drop the redundant columns, rescale a tiny one that is real, or add a "
+            "penalty.",
             RankWarning,
             stacklevel=4,
         )
