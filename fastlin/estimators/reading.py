@@ -79,11 +79,11 @@ def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
 
 def beside(X: Any, values: Any, name: str) -> Any:
     """A value for each row of X, in memory. Refuses if Dask may put the two in different orders."""
-    if not (is_dask(values) or is_dask(X) or (isinstance(X, Source) and X.partitioned)):
+    if not is_dask(values):
         return values
-    from fastlin.sources.dask_collections import computed_beside
+    from fastlin.sources.dask_pairing import computed_in_order
 
-    return computed_beside(X, values, name)
+    return computed_in_order(X, values, name)
 
 
 def reduce_or_refuse(sweep: Sweep, task: Pass[State]) -> State:

@@ -11,9 +11,9 @@ import dask
 
 from fastlin.chunk import Chunk, Missing, Request
 from fastlin.sources.arrays import ArraySource
-from fastlin.sources.base import Source, is_dask
+from fastlin.sources.base import Source
 from fastlin.sources.clustered import GROUPS, Clustered
-from fastlin.sources.dask_pairing import computed_in_order, paired
+from fastlin.sources.dask_pairing import paired
 from fastlin.sources.dask_partitions import PartitionedSource, Partitions
 from fastlin.sources.dask_pieces import Pieces, known_lengths
 from fastlin.sources.frames import FrameSource
@@ -98,11 +98,6 @@ class DaskArraySource(PartitionedSource):
         if self.groups is None:
             return paired(self.X, given, ArraySource)
         return paired(self.X, given | {GROUPS: self.groups}, partial(_clustered, ArraySource))
-
-
-def computed_beside(X: Any, values: Any, name: str) -> Any:
-    """The values in memory, for an X that is no Dask collection."""
-    return computed_in_order(X, values, name) if is_dask(values) else values
 
 
 def _clustered(make: Callable[..., Source], X: Any, *columns: Any) -> Source:
