@@ -19,7 +19,7 @@ from tables import read, write
 
 from fastlin import Categorical, LinearRegression, Ridge, load, scan
 from fastlin.chunk import Request
-from fastlin.sources import arrow_file
+from fastlin.sources import arrow_file, frames, numeric_parquet
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -218,7 +218,65 @@ def test_a_structured_array_of_many_columns():
     }
 
 
-def test_small_files_are_joined_and_still_named_in_errors():
+@pytest.fixture(params=["pyarrow", "polars"])
+def either_reader(request, monkeypatch):
+    monkeypatch.setattr(frames, "CHUNK_BYTES", 24_000)
+    if request.param == "polars":
+        monkeypatch.setattr(numeric_parquet, "WORTH_POLARS", 2)
+
+
+def ten_files(odd_one, folder=lambda k: ".", **options):
+    for k in range(10):
+        os.makedirs(folder(k), exist_ok=True)
+        pq.write_table(
+            pa.table(odd_one if k == 6 else FRAME), f"{folder(k)}/p{k}.parquet", **options
+        )
+    return scan("**/*.parquet", "y")
+
+
+@pytest.mark.parametrize(
+    "odd_one",
+    [
+        FRAME,
+        FRAME[["y", "x"]],
+        FRAME.astype(int),
+        FRAME.assign(note="n")[["note", "x", "y"]],
+        FRAME[:0],
+        pd.concat([FRAME] * 900, ignore_index=True),
+    ],
+)
+def test_a_small_file_that_differs_is_read_by_name(either_reader, odd_one):
+    frame = pd.concat([FRAME] * 6 + [odd_one] + [FRAME] * 3)
+    assert read(ten_files(odd_one)) == {"x": list(frame.x), "target": list(frame.y)}
+
+
+@pytest.mark.parametrize(
+    "odd_one",
+    [
+        FRAME.assign(x=[1, 2, None, 4]),
+        FRAME.assign(x=pd.to_timedelta(FRAME.x, "s")),
+        FRAME.rename(columns={"x": "z"}),
+        pa.table([FRAME.x, FRAME.y, FRAME.y], ["x", "y", "x"]),
+    ],
+)
+def test_a_faulty_small_file_is_named(either_reader, odd_one):
+    with pytest.raises(ValueError, match=r"p6\.parquet"):
+        LinearRegression().fit(ten_files(odd_one))
+
+
+def test_small_files_take_their_own_folder_values(either_reader):
+    assert read(ten_files(FRAME, lambda k: f"k={k // 5}"))["k"] == [0] * 20 + [1] * 20
+
+
+def test_page_checksums_of_small_files_are_verified(either_reader):
+    ten_files(FRAME, write_page_checksum=True, compression="none", write_statistics=False)
+    path = Path("p6.parquet")
+    path.write_bytes(path.read_bytes().replace(np.float64(17).tobytes(), np.float64(18).tobytes()))
+    with pytest.raises(ValueError, match=r"p6\.parquet"):
+        read(scan("*.parquet", "y"))
+
+
+def test_small_files_are_joined_and_still_named_in_errors(either_reader):
     for k in range(70):
         frame = pd.DataFrame({"x": [k, k + 0.5], "y": [1.0, np.nan if k == 66 else 2]})
         (frame if k % 30 else frame.astype("f4")[["y", "x"]]).to_parquet(f"p{k}.parquet")
@@ -229,7 +287,7 @@ def test_small_files_are_joined_and_still_named_in_errors():
         LinearRegression().fit(source)
 
 
-def test_only_text_imports_polars():
+def test_a_typed_file_does_not_import_polars():
     FRAME.to_parquet("a.parquet"), FRAME.to_feather("a.arrow"), np.save("a.npy", FRAME)
     script = """
 import sys, pandas, fastlin
@@ -280,3 +338,19 @@ def test_the_target_keeps_its_kind(kind):
     with pytest.raises(ValueError, match="target holds numbers in one model"):
         model.merge(LinearRegression().fit(scan(FRAME, "y")))
     assert model.partial_fit(scan([timed, FRAME.assign(y=np.nan)], "y", missing="drop")).n_obs_ == 8
+
+
+def test_hundreds_of_small_files_give_the_fit_of_their_rows(monkeypatch):
+    monkeypatch.setattr(frames, "CHUNK_BYTES", 240_000)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.integers(0, 9, 3000), "b": rng.random(3000) < 0.5})
+    frame["c"], frame["y"] = rng.random(3000, np.float32), rng.normal(size=3000)
+    frame.loc[1234, "c"] = None
+    for k in range(300):
+        pq.write_table(pa.table(frame[10 * k : 10 * k + 10]), f"p{k}.parquet")
+    chunks = list(scan(".", "y").chunks(Request()))
+    assert all(isinstance(chunk.files, numeric_parquet._Starts) for chunk in chunks)
+    whole, files = (LinearRegression().fit(scan(own, "y", missing="drop")) for own in (frame, "."))
+    assert_allclose(files.coef_, whole.coef_, rtol=1e-12)
+    with pytest.raises(ValueError, match=r"row 4 of p123\.parquet"):
+        files.fit(scan(".", "y"))
