@@ -127,7 +127,7 @@ class TextFile(TableFile):
 
     def _data(self) -> Iterator[Lines]:
         # Long cells grow less when parsed, so there is room for larger blocks, which parse faster.
-        return self._blocks(BLOCK_BYTES * min(max(self._cell_bytes // 2, 1), 3))
+        return self._blocks(BLOCK_BYTES * (2 if self._cell_bytes >= 4 else 1))
 
     def _decode(self, lines: Lines, is_first: bool, plan: Plan, decimal: str | None) -> list[Chunk]:
         if lines.is_last and not (plan.drops and self.layout.n_fields == 1):
