@@ -75,9 +75,10 @@ class Chunk:
         tuple[int, str]
     ] = ()  # if it joins small files: where each begins, and its name
 
-    def has_blank_feature(self) -> bool:
-        """Whether some feature has only gaps, so that these rows do not show its kind."""
-        floats = (p for p in self.parts if not isinstance(p, Coded) and p.dtype.kind == "f")
+    def has_blank_column(self) -> bool:
+        """Whether a feature or target has only gaps, so that these rows do not show its kind."""
+        columns = (*self.parts, self.target)
+        floats = (p for p in columns if isinstance(p, np.ndarray) and p.dtype.kind == "f")
         return any(np.isnan(part[0]).any() and np.isnan(part).all(axis=0).any() for part in floats)
 
     def place(self, position: int) -> str:

@@ -354,3 +354,28 @@ def test_hundreds_of_small_files_give_the_fit_of_their_rows(monkeypatch):
     assert_allclose(files.coef_, whole.coef_, rtol=1e-12)
     with pytest.raises(ValueError, match=r"row 4 of p123\.parquet"):
         files.fit(scan(".", "y"))
+
+
+def test_a_series_as_target_keeps_its_kind():
+    X, dates = FRAME[["x"]], pd.to_datetime(FRAME.y, unit="D")
+    model = LinearRegression().fit(X, dates)
+    with pytest.raises(ValueError, match="target holds numbers here"):
+        model.partial_fit(X, FRAME.y)
+    with pytest.raises(ValueError, match="target holds numbers in one model"):
+        model.merge(LinearRegression().fit(X, FRAME.y))
+    assert model.score(X, model.predict(X)) == 1
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_target_of_gaps_does_not_settle_its_kind(gap):
+    frames = [FRAME.assign(y=gap), FRAME.assign(y=pd.to_datetime(FRAME.y, unit="D"))]
+    frames[0].to_parquet("a.parquet"), frames[1].to_parquet("b.parquet")
+    for data in "*.parquet", iter(frames):
+        assert_allclose(LinearRegression().fit(scan(data, "y", missing="drop")).coef_, [172_800])
+
+
+def test_a_time_zone_that_polars_lacks_is_passed_over_quietly(either_reader, capfd):
+    for k in range(8):
+        FRAME.assign(t=pd.to_datetime(["2020-01-01T00:00+05:30"] * 4)).to_parquet(f"p{k}.parquet")
+    assert read(scan(".", "y", "x"))["x"] == VALUES["x"] * 8
+    assert not capfd.readouterr().err

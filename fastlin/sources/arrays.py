@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, is_plain
+from fastlin.chunk import CHUNK_BYTES, Chunk, Coded, Part, Request, Times, is_plain
 from fastlin.sources.base import Source
 from fastlin.sources.conversions import in_native_type, object_column, seconds
 
@@ -97,6 +97,16 @@ def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
     return as_array(data, name)
 
 
+def _timed(y: Any) -> tuple[Part, Times | None]:
+    """A regression's target and, if it is a Series, whether that holds dates or durations."""
+    if not (is_tabular(y) and _is_series(y)):
+        return column_or_matrix(y, "y"), None
+    from fastlin.sources.columns import series_column
+
+    column = series_column(y, False, "y")
+    return column[:], {0: time} if (time := getattr(column, "time", None)) else {}
+
+
 def _column_names(data: Any) -> tuple[str, ...] | None:
     if not is_frame(data):
         return None
@@ -132,10 +142,10 @@ class ArraySource(Source):
         return self.n_rows
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        target = weights = None
+        target = weights = times = None
         labels = request.target == "labels"
         if request.target:
-            target, weights = self._target(labels), self._weights()
+            (target, times), weights = self._target(labels), self._weights()
         start, names = 0, _column_names(self.y) if request.target else None
         for chunk in self._features(request):
             rows = slice(start, start := start + chunk.n_rows)
@@ -143,7 +153,7 @@ class ArraySource(Source):
                 chunk.target = _labels(target[rows]) if labels else _converted(target[rows], "y")
             elif target is not None:
                 chunk.target = target[rows]
-            chunk.target_names = names
+            chunk.target_names, chunk.target_times = names, times
             if weights is not None:
                 chunk.weights = _converted(weights[rows], "sample_weight")
             yield chunk
@@ -159,13 +169,13 @@ class ArraySource(Source):
             rows = X[start : start + step]
             yield Chunk(len(rows), [rows] if in_place else _feature_parts(rows), first_row=start)
 
-    def _target(self, labels: bool) -> Part:
+    def _target(self, labels: bool) -> tuple[Part, Times | None]:
         if self.y is None:
             raise ValueError(
                 "This model requires y to be passed, but the target y is None. Give y, or a source "
                 "that has a target, such as fastlin.scan(frame, target=...)."
             )
-        y = column_or_matrix(self.y, "y", labels)
+        y, times = (column_or_matrix(self.y, "y", True), None) if labels else _timed(self.y)
         if isinstance(y, np.ndarray):
             if labels and y.ndim == 2 and y.shape[1] == 1:
                 from sklearn.exceptions import DataConversionWarning
@@ -181,7 +191,7 @@ class ArraySource(Source):
                 )
                 raise ValueError(f"y should be {wanted}, but its shape is {y.shape}.")
         self._require_length(y, "y")
-        return y
+        return y, times
 
     def _weights(self) -> np.ndarray | None:
         if self.weights is None:

@@ -44,11 +44,14 @@ def times_among(columns: Mapping[str, Column]) -> dict[str, TimeKind]:
 
 def series_part(series: Any, labels: bool, role: str = "y") -> Part:
     """A whole Series. With `labels`, its values are kept as given rather than made numbers."""
+    return series_column(series, labels, role)[:]
+
+
+def series_column(series: Any, labels: bool, role: str) -> Column:
     wrapped = nw.from_native(series, series_only=True)
     read = READERS.get(wrapped.implementation)
     name = wrapped.name or role
-    column = read(series, name, labels) if read else arrow_column(wrapped.to_arrow(), name, labels)
-    return column[:]
+    return read(series, name, labels) if read else arrow_column(wrapped.to_arrow(), name, labels)
 
 
 def numpy_column(values: np.ndarray, name: str, labels: bool) -> Column:

@@ -42,7 +42,7 @@ class Partition(Source):
         """The first rows, which show the columns. If `telling`, each must have a value."""
         with self.named_in_errors():
             chunks = (chunk for chunk in self.chunks(request) if chunk.n_rows)
-            chunk = next((own for own in chunks if not (telling and own.has_blank_feature())), None)
+            chunk = next((own for own in chunks if not (telling and own.has_blank_column())), None)
         rows = slice(_HEAD_ROWS)
         return chunk and Chunk(
             min(chunk.n_rows, _HEAD_ROWS),

@@ -24,6 +24,7 @@ WORTH_POLARS = 300  # files, to repay much of importing it
 _FEWEST_FILES = 4
 # A page header's fourth integer is its checksum, which polars would not verify.
 _CHECKSUMMED = re.compile(rb"PAR1(?:\x15[\x80-\xff]*[\x00-\x7f]){4}")
+_OFFSET_ZONE = re.compile("tz=[-+]")  # polars panics aloud at +05:30, even in an unused column
 
 
 def joined_numbers(
@@ -38,6 +39,8 @@ def joined_numbers(
     if len(locations) < _FEWEST_FILES or not names:
         return None
     if not all(_is_number(first.schema.field(name).type) for name in names):
+        return None
+    if _OFFSET_ZONE.search(" ".join(map(str, first.schema.types))):
         return None
     if (table := _read(locations, first.header.positions(names), most_rows)) is None:
         return None

@@ -16,7 +16,7 @@ def first_telling_chunk(source: Source, request: Request) -> tuple[Chunk | None,
     """
     chunks = source.chunks(request)
     first = next((chunk for chunk in chunks if chunk.n_rows), None)
-    if first is None or source.missing != "drop" or not first.has_blank_feature():
+    if first is None or source.missing != "drop" or not first.has_blank_column():
         return first, itertools.chain([first] if first else [], chunks)
 
     from fastlin.sources.spool import Spool
@@ -25,7 +25,7 @@ def first_telling_chunk(source: Source, request: Request) -> tuple[Chunk | None,
 
     def blank_ones(first: Chunk) -> Iterator[Chunk]:
         for chunk in itertools.chain([first], chunks):
-            if chunk.n_rows and not chunk.has_blank_feature():
+            if chunk.n_rows and not chunk.has_blank_column():
                 telling.append(chunk)
                 return
             yield chunk
