@@ -19,7 +19,7 @@ from tables import read, write
 
 from fastlin import Categorical, LinearRegression, Ridge, load, scan
 from fastlin.chunk import Request
-from fastlin.sources import arrow_file, frames, numeric_parquet
+from fastlin.sources import arrow_file, frames
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -218,11 +218,9 @@ def test_a_structured_array_of_many_columns():
     }
 
 
-@pytest.fixture(params=["pyarrow", "polars"])
-def either_reader(request, monkeypatch):
+@pytest.fixture
+def joinable(monkeypatch):
     monkeypatch.setattr(frames, "CHUNK_BYTES", 24_000)
-    if request.param == "polars":
-        monkeypatch.setattr(numeric_parquet, "WORTH_POLARS", 2)
 
 
 def ten_files(odd_one, folder=lambda k: ".", **options):
@@ -245,7 +243,7 @@ def ten_files(odd_one, folder=lambda k: ".", **options):
         pd.concat([FRAME] * 900, ignore_index=True),
     ],
 )
-def test_a_small_file_that_differs_is_read_by_name(either_reader, odd_one):
+def test_a_small_file_that_differs_is_read_by_name(joinable, odd_one):
     frame = pd.concat([FRAME] * 6 + [odd_one] + [FRAME] * 3)
     assert read(ten_files(odd_one)) == {"x": list(frame.x), "target": list(frame.y)}
 
@@ -259,16 +257,16 @@ def test_a_small_file_that_differs_is_read_by_name(either_reader, odd_one):
         pa.table([FRAME.x, FRAME.y, FRAME.y], ["x", "y", "x"]),
     ],
 )
-def test_a_faulty_small_file_is_named(either_reader, odd_one):
+def test_a_faulty_small_file_is_named(joinable, odd_one):
     with pytest.raises(ValueError, match=r"p6\.parquet"):
         LinearRegression().fit(ten_files(odd_one))
 
 
-def test_small_files_take_their_own_folder_values(either_reader):
+def test_small_files_take_their_own_folder_values(joinable):
     assert read(ten_files(FRAME, lambda k: f"k={k // 5}"))["k"] == [0] * 20 + [1] * 20
 
 
-def test_page_checksums_of_small_files_are_verified(either_reader):
+def test_page_checksums_of_small_files_are_verified(joinable):
     ten_files(FRAME, write_page_checksum=True, compression="none", write_statistics=False)
     path = Path("p6.parquet")
     path.write_bytes(path.read_bytes().replace(np.float64(17).tobytes(), np.float64(18).tobytes()))
@@ -276,7 +274,7 @@ def test_page_checksums_of_small_files_are_verified(either_reader):
         read(scan("*.parquet", "y"))
 
 
-def test_small_files_are_joined_and_still_named_in_errors(either_reader):
+def test_small_files_are_joined_and_still_named_in_errors(joinable):
     for k in range(70):
         frame = pd.DataFrame({"x": [k, k + 0.5], "y": [1.0, np.nan if k == 66 else 2]})
         (frame if k % 30 else frame.astype("f4")[["y", "x"]]).to_parquet(f"p{k}.parquet")
@@ -287,12 +285,12 @@ def test_small_files_are_joined_and_still_named_in_errors(either_reader):
         LinearRegression().fit(source)
 
 
-def test_a_typed_file_does_not_import_polars():
+def test_only_text_imports_polars():
     FRAME.to_parquet("a.parquet"), FRAME.to_feather("a.arrow"), np.save("a.npy", FRAME)
     script = """
 import sys, pandas, fastlin
 from fastlin.cli import main
-for data in "a.parquet", "a.arrow", "a.npy", pandas.read_parquet("a.parquet"):
+for data in "a.parquet", ["a.parquet"] * 1000, "a.arrow", "a.npy", pandas.read_parquet("a.parquet"):
     fastlin.LinearRegression().fit(fastlin.scan(data, -1))
 main("fit a.parquet --target y --save m".split())
 main("predict m a.parquet --keep x --output b.parquet".split())
@@ -348,8 +346,6 @@ def test_hundreds_of_small_files_give_the_fit_of_their_rows(monkeypatch):
     frame.loc[1234, "c"] = None
     for k in range(300):
         pq.write_table(pa.table(frame[10 * k : 10 * k + 10]), f"p{k}.parquet")
-    chunks = list(scan(".", "y").chunks(Request()))
-    assert all(isinstance(chunk.files, numeric_parquet._Starts) for chunk in chunks)
     whole, files = (LinearRegression().fit(scan(own, "y", missing="drop")) for own in (frame, "."))
     assert_allclose(files.coef_, whole.coef_, rtol=1e-12)
     with pytest.raises(ValueError, match=r"row 4 of p123\.parquet"):
@@ -372,10 +368,3 @@ def test_a_target_of_gaps_does_not_settle_its_kind(gap):
     frames[0].to_parquet("a.parquet"), frames[1].to_parquet("b.parquet")
     for data in "*.parquet", iter(frames):
         assert_allclose(LinearRegression().fit(scan(data, "y", missing="drop")).coef_, [172_800])
-
-
-def test_a_time_zone_that_polars_lacks_is_passed_over_quietly(either_reader, capfd):
-    for k in range(8):
-        FRAME.assign(t=pd.to_datetime(["2020-01-01T00:00+05:30"] * 4)).to_parquet(f"p{k}.parquet")
-    assert read(scan(".", "y", "x"))["x"] == VALUES["x"] * 8
-    assert not capfd.readouterr().err

@@ -156,9 +156,9 @@ class FileSource(Source):
     def read(self, plan: Plan, locations: Sequence[Location]) -> Iterator[Chunk]:
         batches = list(in_batches(locations))
         # Text and small files are each decoded on one thread, so several keep the cores busy.
-        # Decoding them also leaves gaps, which one more fills.
-        cpus, in_pieces = thread_count(None), plan.readings or len(batches) < len(locations)
-        n_ahead = cpus + (cpus > 1) if in_pieces else 1
+        # Parsing a block of text also leaves gaps, which one more fills.
+        cpus, is_text = thread_count(None), bool(plan.readings)
+        n_ahead = cpus + (is_text and cpus > 1) if is_text or len(batches) < len(locations) else 1
         yield from run_ahead(self._tasks(plan, batches), min(n_ahead, _MOST_AHEAD))
         for location in locations:
             location.require_unchanged()
@@ -167,7 +167,7 @@ class FileSource(Source):
         open_file = functools.partial(self.open, wanted=plan.wanted)
         for batch in batches:
             if len(batch) > 1:
-                yield functools.partial(read_together, batch, open_file, plan, len(self.locations))
+                yield functools.partial(read_together, batch, open_file, plan)
             elif (file := open_file(batch[0])).header.names:
                 for task in file.tasks(plan):
                     batch[0].require_unchanged()

@@ -8,12 +8,10 @@ from itertools import takewhile
 import pyarrow as pa
 
 from fastlin.chunk import Chunk
-from fastlin.sources import numeric_parquet
 from fastlin.sources.batches import usual_rows
 from fastlin.sources.columnar import ColumnarFile
 from fastlin.sources.formats import SMALL_FILE_BYTES
 from fastlin.sources.location import Location
-from fastlin.sources.parquet import ParquetFile
 from fastlin.sources.table_file import Plan, TableFile
 
 _BATCH_BYTES = 8 << 20
@@ -37,23 +35,15 @@ def in_batches(locations: Sequence[Location]) -> Iterator[list[Location]]:
 
 
 def read_together(
-    locations: Sequence[Location],
-    open_file: Callable[[Location], TableFile],
-    plan: Plan,
-    n_in_all: int,
+    locations: Sequence[Location], open_file: Callable[[Location], TableFile], plan: Plan
 ) -> Iterator[Chunk]:
     """Chunks are decoded as they are asked for, since a small file may unpack to many rows."""
     most_rows, n_done, reach = usual_rows(plan.selection) // 2, 0, len(locations)
-    has_shortcut = n_in_all >= numeric_parquet.WORTH_POLARS
     while n_done < len(locations):
         file = open_file(locations[n_done])
         if isinstance(file, ColumnarFile) and 0 < file.count_rows() <= most_rows:
             others = locations[n_done + 1 : n_done + reach]
-            joined = None
-            if has_shortcut and isinstance(file, ParquetFile):
-                joined = numeric_parquet.joined_numbers(file, others, plan, most_rows)
-            has_shortcut = joined is not None
-            chunk, n_files = joined or _joined(file, others, plan, most_rows)
+            chunk, n_files = _joined(file, others, plan, most_rows)
             n_done, reach = n_done + n_files, 4 * n_files  # files that differ are read twice
             yield chunk
             continue
