@@ -71,9 +71,8 @@ class Chunk:
     times: Times | None = None  # None where columns have no types of their own, as in an array
     numbered: bool = False  # the features have no names, but the labels 0, 1, 2 and so on
     notation: Notation | None = None
-    files: Sequence[
-        tuple[int, str]
-    ] = ()  # if it joins small files: where each begins, and its name
+    # If it joins small files: where each begins, and its name.
+    files: Sequence[tuple[int, str]] = ()
 
     def has_blank_column(self) -> bool:
         """Whether a feature or target has only gaps, so that these rows do not show its kind."""

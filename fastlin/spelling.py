@@ -60,6 +60,10 @@ def is_amount(text: str) -> bool:
     return is_numeric(text) or _AMOUNT.fullmatch(text) is not None
 
 
+def is_boolean(text: str) -> bool:
+    return text.lower() in ("true", "false")
+
+
 def is_mark(text: str) -> bool:
     """Whether people write this in place of a value."""
     return text in MISSING_NUMBER or _MARK.fullmatch(text) is not None

@@ -106,7 +106,7 @@ class Inference(Model):
 
     def _target_position(self, target: int | str | None) -> int:
         learned = self._require_fit()
-        count, names = (*learned.target.shape, 1)[1], learned.design.targets or ()
+        count, names = learned.n_targets, learned.design.targets or ()
         if target is None and count == 1:
             return 0
         if target in names or target in range(count):

@@ -13,8 +13,8 @@ from fastlin.models.logistic import LogisticFit
 from fastlin.moments import UNCHECKED, Moments
 from fastlin.passes.linear import WideLinearMap
 from fastlin.passes.robust import Residuals, Totals
+from fastlin.precision import DOUBLE
 
-EPSILON = 2.0**-52
 _TOLERANCE = 1e-6  # rows that are the same to this share give the same standard errors
 
 
@@ -129,10 +129,10 @@ def _score_sum(moments: Moments, residuals: Residuals, centre: np.ndarray) -> Sc
 
     sizes = term_norms[1:] + np.abs(centre - rule.centre) * norms[0]
     if isinstance(rule, WideLinearMap):
-        sizes[layout.numeric] *= EPSILON
+        sizes[layout.numeric] *= DOUBLE
     parts = np.abs(rule.coef * residuals.unit) @ sizes
     parts += np.abs(rule.offset * residuals.unit) * norms[0]
-    rounding = 4 * EPSILON * float(parts.sum())
+    rounding = 4 * DOUBLE * float(parts.sum())
     if rule.n_scores > 1:  # probabilities saturate, so huge scores excuse nothing
         rounding = min(rounding, _TOLERANCE * norms[0])
     return ScoreSum(

@@ -11,11 +11,12 @@ from fastlin.block import Pass, Rows
 from fastlin.chunk import Part
 from fastlin.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.models.fitted_rows import EPSILON, FittedRows, ScoreSum, require_fitted_rows
+from fastlin.models.fitted_rows import FittedRows, ScoreSum, require_fitted_rows
 from fastlin.models.least_squares import LeastSquaresFit
 from fastlin.moments import Moments
 from fastlin.passes.quadratic import Leverage, PanelTerms, root_for_panel
 from fastlin.passes.robust import ClusterScoresPass, Residuals, RowScoresPass, Totals
+from fastlin.precision import DOUBLE
 from fastlin.runtime import serial_blas
 from fastlin.wide import Wide
 
@@ -137,7 +138,7 @@ def _noise(root: np.ndarray, found: ScoreSum, n: float, clustered: bool) -> floa
         np.linalg.norm(root.reshape(len(root), found.gradient.size) @ found.gradient.ravel())
     )
     of_residuals = found.rounding / n**0.5
-    of_sums = 16 * EPSILON * found.residual_norm * float(np.linalg.norm(root * found.term_norms))
+    of_sums = 16 * DOUBLE * found.residual_norm * float(np.linalg.norm(root * found.term_norms))
     return 4 * of_fit / (1 if clustered else n**0.5) + of_residuals + of_sums
 
 

@@ -124,8 +124,7 @@ def logistic_summary(
     )
     summary = common_summary("Logistic regression", design, coefficients, likelihood, wishes)
     weights = fit.class_weights * gain
-    has_constant = fit_intercept or design.fully_coded is not None
-    shares = weights / weights.sum() if has_constant else 1 / len(weights)
+    shares = weights / weights.sum() if design.spans_constant(fit_intercept) else 1 / len(weights)
     summary.deviance = -2 * likelihood.log
     summary.null_deviance = -2 * float((weights * np.log(shares)).sum())
     summary.condition_number, summary.reference = fit.condition, classes[0]

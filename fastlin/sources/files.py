@@ -140,7 +140,7 @@ class FileSource(Source):
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         plan = self.plan(request)
-        key = replace(plan.selection, verbatim=frozenset()), plan.readings
+        key = plan.selection.spool_key(), plan.readings
         if self._spool and self._spool.holds(key):
             yield from self._spool.replay()
             return

@@ -72,7 +72,7 @@ class QuerySource(Source):
             first_request, header, spool = self._spool
             # A query's next fit must see the rows as they are then, but a stream has no others.
             if (request is first_request or not self.replayable) and spool.holds(
-                _key(self.roles.select(header, request))
+                self.roles.select(header, request).spool_key()
             ):
                 yield from spool.replay()
                 return
@@ -85,7 +85,7 @@ class QuerySource(Source):
             header, selection, frames = opened
             chunks = _chunks(frames, selection)
             if request.repeated:
-                self._spool = request, header, Spool(_key(selection))
+                self._spool = request, header, Spool(selection.spool_key())
                 chunks = self._spool[2].record(chunks)
         has_rows = False
         for chunk in chunks:
@@ -175,10 +175,6 @@ def _chunks(frames: Iterable[Any], selection: Selection) -> Iterator[Chunk]:
             chunk.origin, chunk.first_row = _ORIGIN, n_before + chunk.first_row
             yield chunk
         n_before += source.count_rows()
-
-
-def _key(selection: Selection) -> Selection:
-    return replace(selection, verbatim=frozenset())
 
 
 def _used_up() -> ValueError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -104,6 +104,10 @@ class Selection:
     numbered: bool
     marks: Marks
     flat_target: bool
+
+    def spool_key(self) -> Selection:
+        """Equal for sweeps that can replay each other's chunks."""
+        return replace(self, verbatim=frozenset())
 
     def keeps_values(self, name: str) -> bool:
         """Whether a column's values identify something, and so must not be rounded to floats."""

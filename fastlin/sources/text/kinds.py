@@ -22,6 +22,7 @@ from fastlin.spelling import (
     canonical,
     disguised_numbers,
     is_amount,
+    is_boolean,
     is_mark,
     is_numeric,
     refuse_numbers,
@@ -157,11 +158,11 @@ class _Judge:
             found = distinct_values(table[name], text.missing).to_pylist()
             labels |= {own: None for own in found if not self.selection.marks.covers(name, own)}
             values = without_marks(labels)
-            if 2 * sum(map(is_amount, values)) < len(values) and not all(map(_is_boolean, values)):
+            if 2 * sum(map(is_amount, values)) < len(values) and not all(map(is_boolean, values)):
                 return text
             if len(labels) > _MOST_LABELS or _fraction_among(labels):
                 break
-        if all(map(_is_boolean, labels)):
+        if all(map(is_boolean, labels)):
             return replace(
                 text, kind="label", meanings={own: own.lower() == "true" for own in labels}
             )
@@ -174,7 +175,7 @@ class _Judge:
 
     def _refuse_as_classes(self, name: str, labels: list[str]) -> None:
         values = [own for own in labels if not is_mark(own)]
-        are_plain = all(map(is_numeric, values)) or all(map(_is_boolean, values))
+        are_plain = all(map(is_numeric, values)) or all(map(is_boolean, values))
         found = disguised_numbers(labels)
         amount = found[0] if found and not found[1] else None
         if fraction := (are_plain and _fraction_among(values)) or amount:
@@ -211,7 +212,7 @@ def _kind_of(distinct: pa.Array) -> Kind:
     tests: dict[Kind, Callable[[str], bool]] = {
         "number": _is_number,
         "date": dates.is_date,
-        "boolean": _is_boolean,
+        "boolean": is_boolean,
     }
     for kind, test in tests.items():
         if 2 * sum(map(test, values)) >= len(values):
@@ -223,10 +224,6 @@ def _is_number(text: str) -> bool:
     if text.lstrip("+-").lower() in ("inf", "infinity"):
         return True
     return is_numeric(text) and not (text.count(".") > 1 and dates.is_date(text))
-
-
-def _is_boolean(text: str) -> bool:
-    return text.lower() in ("true", "false")
 
 
 def _as_whole(text: str) -> int | None:

@@ -17,7 +17,7 @@ from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
 from fastlin.sources.text.options import TextOptions
 from fastlin.sources.text.records import Records
-from fastlin.spelling import NUMBER, is_amount, is_mark, is_numeric
+from fastlin.spelling import NUMBER, is_amount, is_boolean, is_mark, is_numeric
 
 SEPARATORS = "\t;|,"  # a tie goes to the one least likely to occur inside a cell
 ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -85,7 +85,7 @@ def _form(cell: str) -> str:
         return "number"
     if is_mark(cell):
         return "gap"
-    if cell.lower() in ("true", "false"):
+    if is_boolean(cell):
         return "boolean"
     return "date" if is_date(cell) else "amount" if is_amount(cell) else "word"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
-from fastlin.spelling import is_amount, is_mark
+from fastlin.spelling import is_amount, is_boolean, is_mark
 
 LONGEST_RECORD = 16 << 20  # bytes
 _BREAK = b"\0"  # stands for a line break inside a cell
@@ -133,8 +133,7 @@ class Records:
         typed = {j: cells[j].strip(' "') for j in self.typed if j < len(cells)}
         values = {j: own for j, own in typed.items() if not is_mark(own)}
         fits = bool(values or not self.typed) and all(
-            is_amount(own) or is_date(own) or own.lower() in ("true", "false")
-            for own in values.values()
+            is_amount(own) or is_date(own) or is_boolean(own) for own in values.values()
         )
         return set(values) if fits else None
 
