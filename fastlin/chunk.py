@@ -15,7 +15,7 @@ TimeKind = Literal["date", "duration"]
 Times = Mapping[int, TimeKind]
 
 # A source that must convert or decode its data does so in chunks of about this size.
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ State = TypeVar("State")
 Result = TypeVar("Result")
 
 _WHOLE = (int, numbers.Integral)  # int first, since the abstract check is slow
+_threads_in_use: dict[object, int] = {}  # by each call of run_tasks that has not yet returned
 
 
 def require_jobs(n_jobs: int | None) -> None:
@@ -28,9 +29,12 @@ def require_jobs(n_jobs: int | None) -> None:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None means the process's share of the CPUs, -1 all that it may use, -2 all but one."""
+    """None means the process's idle share of the CPUs, -1 all that it may use, -2 all but one.
+
+    Fits that run side by side, as on joblib's threads, so share the CPUs between them.
+    """
     if n_jobs is None:
-        return limits.own_cpus()
+        return max(limits.own_cpus() - sum(_threads_in_use.copy().values()), 1)
     require_jobs(n_jobs)
     return n_jobs if n_jobs > 0 else max(limits.usable_cpus() + 1 + n_jobs, 1)
 
@@ -123,10 +127,19 @@ def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None
 
     If several fail, the error is the earliest task's, as it would be with one thread.
     """
-    if min(n_tasks, n_threads) <= 1:
-        for index in range(n_tasks):
-            task(index)
-        return
+    n_threads, call = max(min(n_tasks, n_threads), 1), object()
+    try:
+        _threads_in_use[call] = n_threads
+        if n_threads > 1:
+            _share_out(task, n_tasks, n_threads)
+        else:
+            for index in range(n_tasks):
+                task(index)
+    finally:
+        _threads_in_use.pop(call, None)
+
+
+def _share_out(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None:
     tickets, failures = itertools.count(), dict[int, BaseException]()
 
     def work() -> None:
@@ -136,7 +149,7 @@ def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None
             except Exception as error:
                 failures[index] = error
 
-    helpers = [submit(work) for _ in range(min(n_tasks, n_threads) - 1)]
+    helpers = [submit(work) for _ in range(n_threads - 1)]
     try:
         work()
         for helper in helpers:
@@ -265,6 +278,7 @@ def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
 def _after_fork() -> None:
     global _blas, _pool
     _pool = _Pool()  # the pool's threads do not exist in the child
+    _threads_in_use.clear()
     _blas.restore_shared()  # nor do those that were solving
     _blas = _SerialBlas()
     limits.forget()

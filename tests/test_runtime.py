@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlin import LinearRegression, LogisticRegression, limits, runtime
@@ -175,3 +176,25 @@ def test_a_blas_with_a_count_for_each_thread_is_restored_on_each(monkeypatch):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(solve, range(3))) == [(1, 4)] * 3
+
+
+def test_fits_on_joblibs_threads_share_the_cpus(monkeypatch):
+    monkeypatch.setattr(limits, "own_cpus", lambda: 8)
+    first_is_running, second_has_asked = threading.Event(), threading.Event()
+
+    def wait(_):
+        first_is_running.set()
+        assert second_has_asked.wait(60)
+
+    def first():
+        runtime.run_tasks(wait, 5, runtime.thread_count(None))
+
+    def second():
+        assert first_is_running.wait(60)
+        counts = runtime.thread_count(None), runtime.thread_count(6)
+        second_has_asked.set()
+        return counts
+
+    _, counts = Parallel(2, backend="threading")([delayed(first)(), delayed(second)()])
+    assert counts == (3, 6)
+    assert runtime.thread_count(None) == 8
