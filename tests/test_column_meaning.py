@@ -396,3 +396,13 @@ def test_a_column_is_known_by_its_first_values_in_any_source(gap, values):
     ):
         model = LinearRegression().fit(source)
         assert (model.n_obs_, model.n_dropped_, model.coef_) == (8, 4, pytest.approx([3]))
+
+
+@pytest.mark.parametrize("form", [pd.Series.to_frame, pd.Series.to_numpy])
+def test_durations_as_a_frame_or_array_stay_durations(form):
+    X = pd.DataFrame({"a": np.arange(20.0)})
+    minutes = 2 * X.a + 10
+    model = LinearRegression().fit(X, form(pd.to_timedelta(minutes, unit="m")))
+    assert np.ravel(model.coef_) == pytest.approx([120])
+    with pytest.raises(ValueError, match="duration"):
+        model.partial_fit(X, minutes.to_frame() if form is pd.Series.to_frame else minutes)

@@ -83,6 +83,48 @@ def test_arrays_show_a_shuffle_too(scheduler, move):
     require_refusals((X, y) for y in (table.y.to_numpy(), frame.y, frame.y.values))
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda frame: frame.sort_values("a"),
+        lambda frame: frame.set_index("unique"),
+        lambda frame: frame.merge(keys, on="key", how="outer"),
+        lambda frame: frame.sample(frac=1.0, random_state=0),
+    ],
+)
+def test_an_array_of_one_partition_shows_that_it_was_moved(move, tmp_path):
+    table.to_csv(tmp_path / "table.csv", index=False)
+    frame = dd.read_csv(tmp_path / "table.csv")
+    moved = move(frame)
+    require_refusals((moved[FEATURES].values, y) for y in (frame.y.values, table.y.to_numpy()))
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda frame: dd.concat([frame[frame.a < 0], frame[frame.a >= 0]]),
+        lambda frame: dd.concat(frame.random_split([0.5, 0.5], random_state=0)),
+        lambda frame: dd.concat([frame.partitions[2:], frame.partitions[:2]]),
+        lambda frame: frame.loc[list(shuffled.index)],
+        lambda frame: frame.partitions[list(range(frame.npartitions))[::-1]],
+    ],
+)
+def test_rows_that_were_picked_in_another_order_are_refused(move):
+    frame = lazy(table)
+    moved = move(frame)
+    X = moved[FEATURES]
+    require_refusals([(X, table.y.to_numpy()), (X.reset_index(drop=True), frame.y)])
+    for y in moved.y, moved.y.compute().to_numpy():
+        require_slopes(fit(X, y), table)
+
+
+def test_features_and_target_may_be_stacked_apart():
+    frame = lazy(table)
+    parts = frame[frame.a < 0], frame[frame.a >= 0]
+    X, y = (dd.concat([part[names] for part in parts]) for names in (FEATURES, "y"))
+    require_slopes(fit(X, y), table)
+
+
 def test_labels_that_only_count_rows_prove_nothing(scheduler):
     frame = lazy(table).reset_index(drop=True)  # as read_csv numbers them
     X = merged(frame, broadcast=True).reset_index(drop=True)[FEATURES]

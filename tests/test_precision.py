@@ -388,3 +388,13 @@ def test_many_columns_of_noise_share_one_chance():
     units = np.append(1, np.full(100, 1e-16))
     ranks = [lstsq(rng.normal(size=(400, 101)) * units, rng.normal(size=400))[2] for _ in range(40)]
     assert ranks == [1] * 40
+
+
+@pytest.mark.parametrize("first", ["signs", "standardised"])
+def test_a_daily_return_beside_an_income_is_no_wave(first):
+    rng, n = np.random.default_rng(1), 400
+    unit = rng.choice([-1.0, 1.0], n) if first == "signs" else rng.normal(size=n)
+    unit = unit if first == "signs" else (unit - unit.mean()) / unit.std()
+    X = np.c_[unit, rng.normal(5e4, 1e4, n), rng.normal(0, 0.002, n)].astype("f4")
+    y = X[:, 0] + 20 * X[:, 2] + rng.normal(size=n)
+    assert_allclose(LinearRegression().fit(X, y).coef_, slopes(X, y), rtol=1e-7)

@@ -21,6 +21,7 @@ _LEAST_RESIDUE = 1 / 64
 _DOUBLE, _SINGLE = 4 * precision.DOUBLE, precision.of_type(np.dtype("f4"))
 _UNSEEN_SIZE = 500  # of what a lone column may be computed from, unless the rows count further
 _PARTNER_CORRELATION = 0.15
+_WAVE_SLACK = 0.02  # in the mean square of a wave, for a last period that is cut short
 
 
 def ceiling(stored: float, largest: float = np.inf, n_rows: int = 0) -> float:
@@ -52,8 +53,9 @@ def is_vanishing_wave(
 ) -> np.ndarray:
     """Those like sin(pi t) at whole t, whose noise grows with t.
 
-    Its partner cos(pi t) gives it away, being 1 or -1. One that is not very small must also
-    have t beside it, or be correlated with that partner, as the error of pi makes it.
+    Its partner cos(pi t) gives it away, being 1 or -1. One that is not very small must also be
+    correlated with that partner, as the error of pi makes it, or have beside it both t and the
+    other waves, whose mean square is a half.
     """
     error = _errors(stored)
     small = spreads < np.minimum(error ** (1 / 3), error * max(sizes.max(), n_rows))
@@ -61,7 +63,8 @@ def is_vanishing_wave(
     slack = _SINGLE + spreads.max(where=small, initial=0) ** 2
     partners = np.flatnonzero((np.abs(sizes - 1) < slack) & (spreads > 0.5))
     correlated = np.abs(correlations(np.flatnonzero(small), partners)) > _PARTNER_CORRELATION
-    plausible = _is_small(spreads, error) | _has_source(spreads, sizes, error)
+    among_waves = np.count_nonzero(np.abs(sizes**2 - 0.5) < _WAVE_SLACK) >= 2
+    plausible = _is_small(spreads, error) | (among_waves & _has_source(spreads, sizes, error))
     small[small] = (correlated | plausible[small, None]).any(axis=1)
     return small
 

@@ -85,10 +85,7 @@ def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
         if _is_series(data):
             return series_part(data, labels, name)
         if is_frame(data) and not labels:
-            columns = [
-                series_part(data[own], False, name)
-                for own in getattr(data, "column_names", data.columns)
-            ]
+            columns = [series_part(own, False, name) for own in _series_of(data)]
             if columns and all(isinstance(column, np.ndarray) for column in columns):
                 return np.array(columns).T
     if labels and isinstance(data, list | tuple) and any(isinstance(item, str) for item in data):
@@ -98,13 +95,24 @@ def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
 
 
 def _timed(y: Any) -> tuple[Part, Times | None]:
-    """A regression's target and, if it is a Series, whether that holds dates or durations."""
-    if not (is_tabular(y) and _is_series(y)):
-        return column_or_matrix(y, "y"), None
+    """A regression's target, and which of its columns hold dates or durations, if that shows."""
+    if not is_tabular(y) or not (_is_series(y) or is_frame(y)):
+        values = column_or_matrix(y, "y")
+        if not isinstance(values, np.ndarray) or (kind := values.dtype.kind) not in "mM":
+            return values, None
+        n_targets = values.shape[1] if values.ndim > 1 else 1
+        return values, dict.fromkeys(range(n_targets), "date" if kind == "M" else "duration")
     from fastlin.sources.columns import series_column
 
-    column = series_column(y, False, "y")
-    return column[:], {0: time} if (time := getattr(column, "time", None)) else {}
+    columns = [series_column(own, False, "y") for own in _series_of(y)]
+    times = {k: time for k, own in enumerate(columns) if (time := getattr(own, "time", None))}
+    return columns[0][:] if _is_series(y) else column_or_matrix(y, "y"), times
+
+
+def _series_of(data: Any) -> list[Any]:
+    if _is_series(data):
+        return [data]
+    return [data[own] for own in getattr(data, "column_names", data.columns)]
 
 
 def _column_names(data: Any) -> tuple[str, ...] | None:

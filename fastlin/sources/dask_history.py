@@ -17,6 +17,7 @@ from fastlin.sources.base import is_dask
 from fastlin.sources.dask_order import (
     frame_inputs,
     frame_tasks,
+    fused_graph,
     is_dask_frame,
     is_labelled,
     shuffles,
@@ -26,6 +27,7 @@ from fastlin.sources.dask_order import (
 _READ = ("read", "fromarray")
 _FROM_PANDAS = "frompandas"
 _TO_ARRAY = "values"
+_MOVING_TASKS = ("sample-", "sort_index-", "nlargest-", "nsmallest-")
 
 
 class Order(Flag):
@@ -66,9 +68,9 @@ def _order(data: Any) -> Order:
         )
     if not is_from_frame(data):
         return Order.GIVEN
-    names = _task_names(data.dask)
-    if any(map(shuffles, names)):
+    if _graph_moves_rows(data.dask):
         return Order.MOVED
+    names = _task_names(data.dask)
     if indexes := _pandas_indexes(data):
         return _order_of_labels(max(indexes, key=len))
     return Order.GIVEN if any(name.startswith(_READ) for name in names) else Order.ANY
@@ -97,7 +99,7 @@ def _order_of_persisted(origin: Any) -> Order:
     from dask.dataframe.dask_expr import new_collection
 
     names, frame = _task_names(origin.operand("layer")), new_collection(origin)
-    if any(map(shuffles, names)):
+    if _graph_moves_rows(origin.operand("layer")):
         return Order.MOVED
     if any(name.startswith(_READ) for name in names):
         return Order.GIVEN
@@ -172,17 +174,59 @@ def _task_names(graph: Any) -> set[str]:
     return {task_name(key) for key, _ in frame_tasks(graph)}
 
 
+def _graph_moves_rows(graph: Any) -> bool:
+    """Within one partition, a sort or a merge needs no shuffle."""
+    for key, task in frame_tasks(graph):
+        name, options = task_name(key), getattr(task, "kwargs", None) or {}
+        if shuffles(name) or name.startswith(_MOVING_TASKS) or "sort_function" in options:
+            return True
+        if name.startswith("blockwisemerge") and options.get("how") in ("outer", "right"):
+            return True
+        if _graph_moves_rows(fused_graph(task)):
+            return True
+    return False
+
+
 def _origins(expr: Any) -> dict[str, Any]:
     """By name, the last steps that moved a frame's rows, or else those that read them."""
     from dask.dataframe.dask_expr._concat import Concat
 
-    while not _moves_rows(expr) and (main := _main_input(expr)) is not None:
+    while isinstance(expr, Concat) or not _moves_rows(expr):
         if isinstance(expr, Concat):
-            return {
+            origins = {
                 name: step for own in expr.dependencies() for name, step in _origins(own).items()
             }
+            # X and y may each be joined from the same parts, so the name is not the step's own.
+            return {f"parts of {sorted(origins)}": expr} if _moves_rows(expr) else origins
+        if (main := _main_input(expr)) is None:
+            break
         expr = main
     return {expr._name: expr}
+
+
+def _rejoins_parts(concat: Any) -> bool:
+    """Whether it stacks selections from one frame, other than its partitions in their order."""
+    from dask.dataframe.dask_expr._expr import Filter, Partitions, SplitTake
+    from dask.dataframe.dask_expr._indexing import Loc
+
+    parts = concat.dependencies()
+    origins = [name for part in parts for name in _origins(part)]
+    if concat.axis or len(set(origins)) == len(origins):
+        return False
+    partitions: list[int] = []
+    for step in parts:
+        while step is not None and not _moves_rows(step):
+            if isinstance(step, Filter | SplitTake | Loc):
+                return True
+            partitions += step.partitions if isinstance(step, Partitions) else []
+            step = _main_input(step)
+    return not _is_sorted(partitions)
+
+
+def _is_sorted(labels: Any) -> bool:
+    import pandas as pd
+
+    return bool(pd.Index(labels).is_monotonic_increasing)
 
 
 def _main_input(step: Any) -> Any:
@@ -195,8 +239,22 @@ def _main_input(step: Any) -> Any:
 
 
 def _moves_rows(step: Any) -> bool:
-    from dask.dataframe.dask_expr import _expr, _groupby, _merge, _reductions, _shuffle
+    from dask.dataframe.dask_expr import (
+        _concat,
+        _expr,
+        _groupby,
+        _indexing,
+        _merge,
+        _reductions,
+        _shuffle,
+    )
 
+    if isinstance(step, _concat.Concat):
+        return _rejoins_parts(step)
+    if isinstance(step, _expr.Partitions):
+        return not _is_sorted(step.partitions)
+    if isinstance(step, _indexing.LocList):
+        return not _is_sorted(step.iindexer)
     if isinstance(step, _merge.Merge):
         looks_up = step.right.npartitions == 1 and step.how in ("left", "inner", "leftsemi")
         return not (looks_up or (step.merge_indexed_left and step.merge_indexed_right))

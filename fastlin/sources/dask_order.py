@@ -142,13 +142,16 @@ def frame_tasks(graph: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _reads_parquet(graph: Mapping[Any, Any]) -> bool:
-    for key, task in frame_tasks(graph):
-        fused = next(iter(getattr(task, "args", ())), None)  # a fused task holds a graph
-        if task_name(key).startswith(_PARQUET) or (
-            isinstance(fused, dict) and _reads_parquet(fused)
-        ):
-            return True
-    return False
+    return any(
+        task_name(key).startswith(_PARQUET) or _reads_parquet(fused_graph(task))
+        for key, task in frame_tasks(graph)
+    )
+
+
+def fused_graph(task: Any) -> Mapping[Any, Any]:
+    """The tasks that were fused into this one, if any."""
+    first = next(iter(getattr(task, "args", ())), None)
+    return first if isinstance(first, dict) else {}
 
 
 def task_name(key: Any) -> str:
