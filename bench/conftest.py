@@ -9,8 +9,11 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
 from fastlin.bench.machine import blas_kernels  # noqa: E402
-from fastlin.bench.measure import settle, time_calls  # noqa: E402
-from fastlin.bench.measure import show_seconds as show  # noqa: E402
+from fastlin.bench.measure import (  # noqa: E402
+    settle,
+    show_seconds as show,
+    time_calls,
+)
 
 SECONDS_PER_CONTENDER = 0.35
 ROWS = []

@@ -10,9 +10,9 @@ import numpy as np
 
 from fastlin.bench.problems import Problem
 from fastlin.bench.reference import working_bytes
-from fastlin.chunk import Chunk, Request
-from fastlin.runtime import memory_bytes
 from fastlin.sources.base import Source
+from fastlin.sources.chunk import Chunk, Request
+from fastlin.system.limits import memory_limit
 
 Arrays = tuple[np.ndarray, np.ndarray]
 Input = tuple[dict[str, Any], Callable[[], Arrays]]  # a description, and the maker of X and y
@@ -107,9 +107,9 @@ def _require_possible(problem: Problem) -> None:
 
 def _require_room(rows: int, columns: int) -> None:
     needed = _COPIES * 8 * int(rows) * (int(columns) + 1) + working_bytes(int(columns))
-    if needed > memory_bytes():
+    if needed > memory_limit():
         raise ValueError(
             f"Comparing solvers on {rows:,} × {columns:,} values takes about {needed // 10**9:,} "
-            f"GB with their copies, and this machine has {memory_bytes() // 10**9:,} GB. Use "
+            f"GB with their copies, and this machine has {memory_limit() // 10**9:,} GB. Use "
             "fewer rows or columns."
         )

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_info
 
 from fastlin.bench.measure import time_calls
 from fastlin.kernels import cpu, peak
-from fastlin.runtime import memory_bytes, run_tasks, thread_count
+from fastlin.system.limits import memory_limit
+from fastlin.system.threads import run_tasks, thread_count
 
 _PACKAGES = "fastlin numba numpy scipy scikit-learn scikit-learn-intelex statsmodels glum".split()  # noqa: SIM905
 _TURNS = 1 << 20  # long beside waking a thread, short beside a time slice
@@ -25,7 +26,7 @@ def describe() -> dict[str, Any]:
     return {
         "cpu": _cpu_name(),
         "cpus": thread_count(-1),
-        "memory_bytes": memory_bytes(),
+        "memory_limit": memory_limit(),
         "tile": cpu.NAME,
         "blas": blas_kernels(),
         "versions": versions,

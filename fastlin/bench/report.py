@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastlin.bench.measure import show_seconds
-from fastlin.summary import aligned
+from fastlin.inference.summary import aligned
 
 _HEADINGS = ["solver", "time", "spread", "memory", "digits", "of limit", "first call", "compiling"]
 

@@ -19,8 +19,8 @@ from fastlin.bench.peers import Solver
 from fastlin.bench.problems import Problem
 from fastlin.bench.reference import Reference, find_reference
 from fastlin.bench.report import Case, Report, Result
-from fastlin.least_squares import lstsq
-from fastlin.runtime import thread_count
+from fastlin.models.least_squares.lstsq import lstsq
+from fastlin.system.threads import thread_count
 
 
 def compare(

@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 import fastlin
-from fastlin.chunk import Request
 from fastlin.cli import pictures
 from fastlin.cli.models import add_saved_model_options, load_model
 from fastlin.cli.reading import (
@@ -17,6 +16,7 @@ from fastlin.cli.reading import (
     one_or_list,
     open_source,
 )
+from fastlin.sources.chunk import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fastlin.cli.reports import as_json, losses_text  # --help need not wait for SciPy
-    from fastlin.storage.model_file import saved_columns
+    from fastlin.estimator.saving import saved_columns
 
     model, saved = load_model(args, verbose=sys.stderr.isatty()), saved_columns(args.model_file)
     target = args.target or saved.get("target") or model._solution().design.targets

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import fastlin
-from fastlin.chunk import Request
 from fastlin.cli import pictures
 from fastlin.cli.models import add_model_options, make_model, require_owner
 from fastlin.cli.reading import (
@@ -20,6 +19,7 @@ from fastlin.cli.reading import (
     open_source,
     require_new,
 )
+from fastlin.sources.chunk import Request
 
 _SUMMARISED = ("linear", "ridge", "logistic")
 _CURES = {
@@ -56,8 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fastlin.cli.reports import as_json, fit_record, fit_text  # --help need not wait for SciPy
-    from fastlin.features.design import most_terms
-    from fastlin.storage.model_file import save
+    from fastlin.design.design import most_terms
+    from fastlin.estimator.saving import save
 
     columns = {"target": one_or_list(args.target), "weights": args.weights}
     model, options = make_model(args), _summary_options(args)

@@ -9,22 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 import fastlin
+from fastlin import registry
 from fastlin.cli.reading import add_column_list, column_list
 
 SHARED = ("unseen", "n_jobs")  # every model takes these, also for prediction
 
-# The name after --model: the class, and its other parameters.
-MODELS = {
-    "linear": ("LinearRegression", "fit_intercept solver"),
-    "ridge": ("Ridge", "alpha fit_intercept solver"),
-    "lda": ("LinearDiscriminantAnalysis", "priors shrinkage n_components"),
-    "qda": ("QuadraticDiscriminantAnalysis", "priors reg_param"),
-    "logistic": ("LogisticRegression", "C fit_intercept class_weight tol max_iter"),
-    "perceptron": (
-        "Perceptron",
-        "fit_intercept max_iter tol eta0 shuffle random_state class_weight average n_shards",
-    ),
-}
+# By the name after --model: the class, and its other parameters.
+MODELS = {own.command: (name, own.flags) for name, own in registry.MODELS.items() if own.command}
 
 
 def _numbers(text: str) -> list[float]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fastlin.sources.base import Source
-from fastlin.sources.paths import STANDARD_INPUT, find_files
+from fastlin.sources.files.paths import STANDARD_INPUT, find_files
 
 _READING_OPTIONS = (
     *("missing", "na_values", "separator", "decimal", "skip_rows", "encoding"),
@@ -80,7 +80,7 @@ def open_source(args: argparse.Namespace, **columns: Any) -> Source:
 
 def inherit_marks(args: argparse.Namespace) -> None:
     """A number such as -999 that was a gap to the fit must not be a value to the saved model."""
-    from fastlin.storage.model_file import saved_columns
+    from fastlin.estimator.saving import saved_columns
 
     if args.na_values is None:
         args.na_values = saved_columns(args.model_file).get("na_values")

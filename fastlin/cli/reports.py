@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.summary import Summary, aligned
+from fastlin.inference.summary import Summary, aligned
 
 # The JSON object holds these attributes of the model, where it has them, and of its summary.
 _FITTED = "classes n_obs n_dropped priors means converged n_iter mistakes"

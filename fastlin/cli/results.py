@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastlin.chunk import Coded, Request
 from fastlin.kernels import links
 from fastlin.sources.base import Source
-from fastlin.sources.conversions import as_coded
+from fastlin.sources.chunk import Coded, Request
+from fastlin.sources.memory.conversions import as_coded
 
 
 def predictions(model: Any, source: Source, proba: bool) -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from fastlin.sources.paths import PACKED_SUFFIXES, TABLE_SUFFIXES
+from fastlin.sources.files.paths import PACKED_SUFFIXES, TABLE_SUFFIXES
 from fastlin.storage.atomic import replacing
 
 _PARQUET = (".parquet", ".pq")

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import caching, ccallback, serialize
 
-from fastlin.drafts import draft_of
 from fastlin.kernels import cpu
+from fastlin.system.drafts import draft_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastlin.kernels import dense
-from fastlin.runtime import serial_blas
-from fastlin.wide import Wide
+from fastlin.linalg.double_double import DoubleDouble
+from fastlin.system.blas import serial_blas
 
 # A column is a combination of others if all but this share of its length is.
 RANK_TOLERANCE = 1e-13
@@ -34,12 +34,14 @@ def noise_floor(
 class Cholesky:
     """matrix[kept][:, kept] = L L', where the dropped columns are combinations of the kept ones."""
 
-    def __init__(self, matrix: Wide, floor: np.ndarray, in_order: bool = False) -> None:
+    def __init__(self, matrix: DoubleDouble, floor: np.ndarray, in_order: bool = False) -> None:
         """Only the lower triangle is read. `in_order` keeps the kept columns in their order."""
         p = len(floor)
         self.floor, self.squares = floor, matrix.rounded.diagonal()
         self.unexplained = np.zeros(p)  # the squares that the kept columns leave of dropped ones
-        self._matrix: Wide | None = None  # set if L is only float64, so that solves need refining
+        self._matrix: DoubleDouble | None = (
+            None  # set if L is only float64, so that solves need refining
+        )
         if p > _LAPACK_ORDER and self._factorise_in_float64(matrix):
             return
         self.lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
@@ -51,7 +53,7 @@ class Cholesky:
             self.rank = dense.factorise(*arrays, self.rank, stop, in_order)
         self.unexplained = rest[0]
 
-    def _factorise_in_float64(self, matrix: Wide) -> bool:
+    def _factorise_in_float64(self, matrix: DoubleDouble) -> bool:
         if not np.isfinite(self.floor).all():
             return False
         lengths = np.sqrt(self.squares)
@@ -87,14 +89,14 @@ class Cholesky:
         root[:, self.order] = self.lower[0, :, : self.rank].T
         return root
 
-    def solve(self, rows: Wide) -> Wide:
+    def solve(self, rows: DoubleDouble) -> DoubleDouble:
         """For each row b, the x with matrix @ x = b that is 0 in the dropped columns."""
         if self._matrix is not None:
-            x = Wide.of(self._solve_in_float64(rows.rounded))
+            x = DoubleDouble.of(self._solve_in_float64(rows.rounded))
             for _ in range(3):
                 x += self._solve_in_float64((rows - x @ self._matrix.T).rounded)
             return x
-        kept, x = self.kept, Wide.zeros(*rows.shape)
+        kept, x = self.kept, DoubleDouble.zeros(*rows.shape)
         solved = rows.parts.take(kept, axis=2)
         dense.substitute(self.lower, True, True, solved)
         x.parts[:, :, kept] = solved
@@ -109,7 +111,7 @@ class Cholesky:
         if self._matrix is not None:
             with serial_blas(self.rank):
                 return np.tril(lapack.dtrtri(self.lower[0].T)[0].T)
-        inverse = Wide.of(np.eye(self.rank))
+        inverse = DoubleDouble.of(np.eye(self.rank))
         dense.substitute(self.lower, False, True, inverse.parts)
         whitener = np.zeros((self.rank, len(self.order)))
         whitener[:, self.kept] = inverse.rounded

@@ -8,9 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from fastlin.linalg.cholesky import Cholesky
-from fastlin.precision import DOUBLE
-from fastlin.runtime import serial_blas
-from fastlin.wide import Wide
+from fastlin.linalg.double_double import DOUBLE, DoubleDouble
+from fastlin.system.blas import serial_blas
 
 # For shorter coefficients, fitted values may move by this share of the noise, in squares.
 HARMLESS = 1e-6
@@ -40,16 +39,16 @@ class Dependencies:
 
     dropped: np.ndarray
     combination: np.ndarray
-    scatter: Wide  # mirrored
+    scatter: DoubleDouble  # mirrored
     factor: Cholesky  # of the scatter
     scale: np.ndarray  # these columns are the user's times this
     precision: np.ndarray
     # A constant column that centring emptied, and all the means times the root of the weight.
-    anchor: tuple[int, Wide] | None = None
+    anchor: tuple[int, DoubleDouble] | None = None
 
     def shortest(
-        self, basic: Wide, noise: np.ndarray, target_scale: np.ndarray | float = 1.0
-    ) -> tuple[Wide, bool]:
+        self, basic: DoubleDouble, noise: np.ndarray, target_scale: np.ndarray | float = 1.0
+    ) -> tuple[DoubleDouble, bool]:
         """The shortest coefficients in the user's units that fit as `basic`, which has no dropped.
 
         `noise` is each target's residual sum. Also return whether the fit moved noticeably.
@@ -83,12 +82,12 @@ class Dependencies:
         levels = self.anchor[1].rounded if self.anchor else 0.0
         return np.sqrt(np.abs(self.factor.squares) + levels**2)
 
-    def _squares(self, beta: Wide) -> np.ndarray:
+    def _squares(self, beta: DoubleDouble) -> np.ndarray:
         """Of the values that these coefficients give."""
         squares = (beta * (beta @ self.scatter.T)).sum().rounded
         return np.abs(squares) + ((beta @ self.anchor[1]).rounded ** 2 if self.anchor else 0.0)
 
-    def _refitted(self, beta: Wide, basic: Wide) -> Wide:
+    def _refitted(self, beta: DoubleDouble, basic: DoubleDouble) -> DoubleDouble:
         """With the kept columns making up, in double-double, for what the dropped ones add."""
         beta = beta + self.factor.solve((basic - beta) @ self.scatter.T)
         if self.anchor:

@@ -1,1 +1,1 @@
-"""The statistics. Nothing here knows of threads, files or scikit-learn."""
+"""A folder for each model, with its statistics, passes and estimator side by side."""

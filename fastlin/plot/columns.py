@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import Chunk, Coded, Part, Request
-from fastlin.estimators.base import Model
-from fastlin.estimators.parameters import require_number
-from fastlin.estimators.reading import as_source, no_rows
-from fastlin.features.categories import listing, look_up
-from fastlin.features.design import Input
-from fastlin.passes.bins import PointsPass
-from fastlin.sources.arrays import is_tabular
+from fastlin.design.categories import listing, look_up
+from fastlin.design.design import Input
+from fastlin.estimator.base import Model
+from fastlin.estimator.parameters import require_number
+from fastlin.estimator.reading import as_source, no_rows
+from fastlin.plot.bins import PointsPass
 from fastlin.sources.base import Source
+from fastlin.sources.chunk import Chunk, Coded, Part, Request
+from fastlin.sources.memory.arrays import is_tabular
 
 _FEWEST_FOR_TYPICAL = 2000
 
@@ -61,7 +61,7 @@ class Columns:
         self.targets = sample.values[len(order) :, :max_points]  # none, without y
         self.typical = [
             held.get(j, np.bincount(own.astype(int)).argmax() if j in coded else np.median(own))
-            for j, own in enumerate(sample.values[order])
+            for j, own in enumerate(sample.drawn[order])
         ]
 
     def position(self, key: Any) -> int:

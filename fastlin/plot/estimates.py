@@ -11,18 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import clone
 
-from fastlin.estimators.base import Model
-from fastlin.estimators.classifier import Classifier
-from fastlin.estimators.evaluation import cross_validate, evaluate
-from fastlin.estimators.inference import Inference
-from fastlin.estimators.reading import as_source
-from fastlin.estimators.regression import in_terms
-from fastlin.estimators.ridge_cv import RidgeCV
-from fastlin.models.least_squares import fit_least_squares
-from fastlin.models.validation import HeldOut
-from fastlin.passes.losses import explained_share
+from fastlin.estimator.base import Model
+from fastlin.estimator.classifier import Classifier
+from fastlin.estimator.evaluation import cross_validate, evaluate
+from fastlin.estimator.inference import Inference
+from fastlin.estimator.reading import as_source
+from fastlin.inference.summary import Summary
+from fastlin.models.least_squares.fit import fit_least_squares, in_terms
+from fastlin.models.least_squares.ridge_cv import RidgeCV
+from fastlin.models.least_squares.validation import HeldOut
 from fastlin.plot.canvas import add_legend, labelled_axes, name_ticks
-from fastlin.summary import Summary
+from fastlin.prediction.losses import explained_share
 
 _MOST_TERMS = 60
 
@@ -166,7 +165,7 @@ def _ridge_errors(model: RidgeCV) -> tuple[list, str, np.ndarray]:
     else:
         moments = in_terms(learned.design, learned.state)[1]
         fits = (fit_least_squares(moments, fit_intercept, a) for a in alphas)
-        squared, r2 = np.mean(list(map(HeldOut(moments).errors, fits)), axis=2).T
+        squared, r2, _ = np.mean(list(map(HeldOut(moments).errors, fits)), axis=2).T
     scores = model.cv_scores_.reshape(len(alphas), -1).mean(axis=1)
     if model.scoring == "r2" or (model.scoring is None and model.cv is not None):
         return alphas, "1 − R²", 1 - np.array([r2, scores])

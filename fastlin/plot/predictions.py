@@ -11,16 +11,16 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from fastlin.estimators.classifier import Classifier
-from fastlin.estimators.parameters import require_number
-from fastlin.estimators.reading import as_source, no_rows
-from fastlin.estimators.regression import Regressor
-from fastlin.features.design import most_terms
+from fastlin.design.design import most_terms
+from fastlin.estimator.classifier import Classifier
+from fastlin.estimator.parameters import require_number
+from fastlin.estimator.reading import as_source, no_rows
 from fastlin.kernels import links
-from fastlin.passes.bins import BinsPass
-from fastlin.passes.linear import LinearMap
+from fastlin.models.least_squares.estimators import Regressor
+from fastlin.plot.bins import BinsPass
 from fastlin.plot.canvas import add_legend, add_rows, dot_size, labelled_axes, name_ticks
 from fastlin.plot.columns import Columns
+from fastlin.prediction.linear import LinearMap
 
 _STEPS = 400
 
@@ -127,7 +127,7 @@ def residuals(
 
     ax = labelled_axes(ax, "fitted value", "residual")
     ax.axhline(0, color="0.5", linewidth=0.8)
-    entries = [add_rows(ax, sample.values[0], sample.values[1], sample.n_rows)]
+    entries = [add_rows(ax, sample.drawn[0], sample.drawn[1], sample.n_rows)]
     bars = ax.errorbar(fitted, mean, deviation, fmt="o-", color="C3", markersize=4, elinewidth=1)
     bars.lines[0].set_gid("mean")
     entries.append((bars, "mean ± standard deviation"))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from fastlin.chunk import Chunk, Missing, Request
+from fastlin.sources.chunk import Chunk, Missing, Request
 
 
 class Source(ABC):
@@ -30,6 +30,9 @@ class Source(ABC):
     def count_rows(self) -> int | None:
         """The number of rows, incomplete ones included, where it is known without a sweep."""
         return None
+
+    def require_fixed_order(self, partner: str, cure: str) -> None:  # noqa: B027
+        """Refuse to match rows with `partner` by position if their order may change."""
 
 
 def is_dask(data: Any) -> bool:

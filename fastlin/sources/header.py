@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from fastlin.spelling import canonical
+from fastlin.sources.spelling import canonical
 
 Key = str | int  # a column's name or position
 Value = TypeVar("Value")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.chunk import Coded, Part
+from fastlin.sources.chunk import Coded, Part
 from fastlin.sources.header import Header, Key
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from fastlin.chunk import Chunk, Request
 from fastlin.sources.base import Source
+from fastlin.sources.chunk import Chunk, Request
 
 
 def first_telling_chunk(source: Source, request: Request) -> tuple[Chunk | None, Iterator[Chunk]]:

@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastlin.chunk import Chunk, Missing, Request
 from fastlin.sources.base import Source
-from fastlin.sources.batches import resized, usual_rows
+from fastlin.sources.chunk import Chunk, Missing, Request
 from fastlin.sources.forks import require_polars
-from fastlin.sources.frames import FrameSource, arrow_header, is_table
 from fastlin.sources.header import Header, saved_indexes
+from fastlin.sources.memory.batches import resized, usual_rows
+from fastlin.sources.memory.frames import FrameSource, arrow_header, is_table
 from fastlin.sources.selection import Roles, Selection
 from fastlin.sources.spool import Spool
 

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from dataclasses import replace
 from typing import Any
 
-from fastlin.chunk import Missing
 from fastlin.sources.base import Source, is_dask
-from fastlin.sources.frames import FrameSource, is_table
+from fastlin.sources.chunk import Missing
+from fastlin.sources.files.location import Location
+from fastlin.sources.files.paths import STANDARD_INPUT, find_files
 from fastlin.sources.header import Key, label_name
-from fastlin.sources.location import Location
 from fastlin.sources.marks import Marks
-from fastlin.sources.paths import STANDARD_INPUT, find_files
+from fastlin.sources.memory.frames import FrameSource, is_table
 from fastlin.sources.selection import Roles
 from fastlin.sources.text.options import TextOptions
 
@@ -100,7 +100,7 @@ def scan(
         return _files(list(data), roles, missing, options, client)
     options.refuse_without_text()
     if is_dask(data):
-        from fastlin.sources.dask_collections import DaskFrameSource
+        from fastlin.sources.dask.collections import DaskFrameSource
 
         return DaskFrameSource(data, roles, missing, client)
     if client is not None:
@@ -126,8 +126,8 @@ def scan(
 def _files(
     given: list[Any], roles: Roles, missing: Missing, options: TextOptions, client: Any
 ) -> Source:
-    from fastlin.sources.files import FileSource
-    from fastlin.sources.folders import FolderColumns
+    from fastlin.sources.files.folders import FolderColumns
+    from fastlin.sources.files.source import FileSource
 
     if not given:
         raise ValueError("The list or iterator is empty. Give scan at least one file or frame.")
@@ -145,7 +145,7 @@ def _files(
     files = FileSource(locations, FolderColumns(found), roles, missing, options)
     if client is None:
         return files
-    from fastlin.sources.dask_files import DaskFileSource
+    from fastlin.sources.dask.files import DaskFileSource
 
     return DaskFileSource(files, client)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlin.chunk import Chunk, Coded, Part, Request, TimeKind, numbering
-from fastlin.sources.conversions import as_coded
+from fastlin.sources.chunk import Chunk, Coded, Part, Request, TimeKind, numbering
 from fastlin.sources.header import Header, Key
 from fastlin.sources.marks import NO_MARKS, Marks
+from fastlin.sources.memory.conversions import as_coded
 
 
 @dataclass(frozen=True, slots=True)

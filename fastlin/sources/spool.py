@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Iterator
 from functools import partial
 
-from fastlin.chunk import Chunk
-from fastlin.sources.ahead import run_ahead
+from fastlin.sources.chunk import Chunk
+from fastlin.sources.files.ahead import run_ahead
 
 
 class Spool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from fastlin.chunk import Chunk, Missing, Request
-from fastlin.sources.arrays import ArraySource
 from fastlin.sources.base import Source
+from fastlin.sources.chunk import Chunk, Missing, Request
+from fastlin.sources.memory.arrays import ArraySource
 
 
 class StreamSource(Source):

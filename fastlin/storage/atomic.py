@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from fastlin.drafts import draft_of
+from fastlin.system.drafts import draft_of
 
 
 @contextmanager

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlin.chunk import Coded, Part
+from fastlin.sources.chunk import Coded, Part
+from fastlin.sources.spelling import NUMBER, canonical
 from fastlin.sources.text import dates
 from fastlin.sources.text.numbers import to_floats
-from fastlin.spelling import NUMBER, canonical
 
 # "label" is for classes that are whole numbers or booleans.
 # "carried" is only copied to the output, as written.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlin.sources.conversions import seconds
+from fastlin.sources.memory.conversions import seconds
 from fastlin.sources.text.doubt import UnclearCell
 
 _MONTHS = "january february march april may june july august september october november december"

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlin.chunk import Chunk, Notation, Part, TimeKind, numbering
-from fastlin.sources.columns import arrow_column
+from fastlin.sources.chunk import Chunk, Notation, Part, TimeKind, numbering
+from fastlin.sources.files.location import Location
+from fastlin.sources.files.table_file import Plan, TableFile, Task
 from fastlin.sources.header import Header, saved_indexes
-from fastlin.sources.location import Location
-from fastlin.sources.table_file import Plan, TableFile, Task
+from fastlin.sources.memory.columns import arrow_column
 from fastlin.sources.text.cells import Locate, convert, distinct_values
 from fastlin.sources.text.doubt import UnclearCell
 from fastlin.sources.text.kinds import SAMPLE_BYTES

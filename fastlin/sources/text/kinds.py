@@ -10,13 +10,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastlin.chunk import Request
+from fastlin.sources.chunk import Request
 from fastlin.sources.selection import Selection
-from fastlin.sources.text import dates
-from fastlin.sources.text.cells import Kind, Reading, distinct_values
-from fastlin.sources.text.numbers import are_floats
-from fastlin.sources.text.options import TextOptions
-from fastlin.spelling import (
+from fastlin.sources.spelling import (
     MISSING,
     MISSING_NUMBER,
     canonical,
@@ -28,6 +24,10 @@ from fastlin.spelling import (
     refuse_numbers,
     without_marks,
 )
+from fastlin.sources.text import dates
+from fastlin.sources.text.cells import Kind, Reading, distinct_values
+from fastlin.sources.text.numbers import are_floats
+from fastlin.sources.text.options import TextOptions
 
 SAMPLE_BYTES = 256 << 10
 _LONG_READ_BYTES = 4 << 20

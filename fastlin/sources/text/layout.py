@@ -11,13 +11,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastlin.chunk import numbering
+from fastlin.sources.chunk import numbering
 from fastlin.sources.header import folded
+from fastlin.sources.spelling import NUMBER, is_amount, is_boolean, is_mark, is_numeric
 from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
 from fastlin.sources.text.options import TextOptions
 from fastlin.sources.text.records import Records
-from fastlin.spelling import NUMBER, is_amount, is_boolean, is_mark, is_numeric
 
 SEPARATORS = "\t;|,"  # a tie goes to the one least likely to occur inside a cell
 ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -29,7 +29,7 @@ _LONG_NUMBERING = 8  # columns: no row of data counts 0, 1, 2 as far as this
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TextLayout:
     separator: str
     names: list[str] | None  # None without a header; "" for a column without a name
     n_fields: int
@@ -50,7 +50,7 @@ class _Row(NamedTuple):
 
 def find_layout(
     sample: Lines, options: TextOptions, wanted: Collection[str], origin: str
-) -> Layout | None:
+) -> TextLayout | None:
     """The layout of a file that begins with these lines, or None if it is blank.
 
     The `wanted` names never lead the search. They only confirm a line that could be a header.
@@ -158,7 +158,7 @@ class _Table:
             -self.rows[self._top()].line,
         )
 
-    def layout(self, wanted: set[str]) -> Layout:
+    def layout(self, wanted: set[str]) -> TextLayout:
         if self.options.skip_rows is not None:
             return self._beginning_at(0, wanted)
         top = self._below_wide_titles(self._top(), wanted)
@@ -169,7 +169,7 @@ class _Table:
             top -= 1
         return self._beginning_at(top, wanted)
 
-    def _beginning_at(self, index: int, wanted: set[str]) -> Layout:
+    def _beginning_at(self, index: int, wanted: set[str]) -> TextLayout:
         top, is_header, doubt = self.rows[index], self.options.header, None
         if is_header is None and (is_header := self._is_header(top, wanted)) is None:
             doubt = (
@@ -179,12 +179,14 @@ class _Table:
             )
         if not is_header:
             below_title = self.rows[index - 1].next_line if index else self.first_line
-            return Layout(self.separator, None, self.width, below_title, tuple(self.forms), doubt)
+            return TextLayout(
+                self.separator, None, self.width, below_title, tuple(self.forms), doubt
+            )
         names = [cell.strip("\ufeff\u200b") for cell in top.cells]
         names += [""] * (self._fits(top) and len(names) < self.width)
         if len(names) == self.width - 1 and self._has_row_numbers():
             names.insert(0, "")
-        return Layout(self.separator, names, len(names), top.next_line, tuple(self.forms))
+        return TextLayout(self.separator, names, len(names), top.next_line, tuple(self.forms))
 
     def _has_row_numbers(self) -> bool:
         """R's write.table gives them no place in the header."""

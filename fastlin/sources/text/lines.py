@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastlin.sources.location import Location
+from fastlin.sources.files.location import Location
 from fastlin.sources.text.options import TextOptions
 
 

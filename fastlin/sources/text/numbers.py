@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastlin.sources.spelling import NUMBER, SPACERS
 from fastlin.sources.text.doubt import UnclearCell
-from fastlin.spelling import NUMBER, SPACERS
 
 _OTHER = {".": ",", ",": "."}
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fastlin.sources.forks import polars_can_run
-from fastlin.sources.text.layout import ONE_COLUMN, Layout
+from fastlin.sources.text.layout import ONE_COLUMN, TextLayout
 from fastlin.sources.text.lines import Lines, count
 from fastlin.sources.text.options import TextOptions
 from fastlin.sources.text.records import Records
@@ -28,7 +28,7 @@ class Parsed:
 
 
 class Parser:
-    def __init__(self, layout: Layout, options: TextOptions, origin: str) -> None:
+    def __init__(self, layout: TextLayout, options: TextOptions, origin: str) -> None:
         self.n_fields, self.separator = layout.n_fields, layout.separator
         self.encoding, self.origin = options.encoding, origin
         self.records = Records(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from fastlin.sources.spelling import is_amount, is_boolean, is_mark
 from fastlin.sources.text.dates import is_date
 from fastlin.sources.text.lines import Lines
-from fastlin.spelling import is_amount, is_boolean, is_mark
 
 LONGEST_RECORD = 16 << 20  # bytes
 _BREAK = b"\0"  # stands for a line break inside a cell

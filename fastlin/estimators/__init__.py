@@ -1,1 +1,0 @@
-"""The scikit-learn protocol, as thin adapters over the models."""

@@ -1,1 +1,0 @@
-"""Columns in, terms out: categories and basis functions."""

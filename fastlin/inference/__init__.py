@@ -1,0 +1,1 @@
+"""Covariances, sandwiches and the table of coefficients."""

@@ -1,0 +1,128 @@
+"""Small arrays of double-double numbers, with NumPy's operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlin.kernels import double_double as dd
+
+DOUBLE = 2.0**-52  # float64's machine epsilon
+
+
+class DoubleDouble:
+    """A scalar, vector or matrix of about 32 digits: parts[0] + parts[1]."""
+
+    __slots__ = ("parts",)
+    __array_ufunc__ = None  # so that NumPy leaves `array * wide` to __rmul__
+
+    def __init__(self, parts: np.ndarray) -> None:
+        self.parts = parts
+
+    @staticmethod
+    def of(values: Operand) -> DoubleDouble:
+        if isinstance(values, DoubleDouble):
+            return values
+        parts = np.zeros((2, *getattr(values, "shape", ())))
+        parts[0] = values
+        return DoubleDouble(parts)
+
+    @staticmethod
+    def zeros(*shape: int) -> DoubleDouble:
+        return DoubleDouble(np.zeros((2, *shape)))
+
+    @property
+    def rounded(self) -> np.ndarray:
+        return self.parts[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.parts.shape[1:]
+
+    @property
+    def T(self) -> DoubleDouble:
+        return DoubleDouble(self.parts.swapaxes(1, 2))
+
+    def copy(self) -> DoubleDouble:
+        return DoubleDouble(self.parts.copy())
+
+    def diagonal(self) -> DoubleDouble:
+        return DoubleDouble(self.parts.diagonal(axis1=1, axis2=2))
+
+    def mirrored(self) -> DoubleDouble:
+        """The symmetric matrix that has this one's lower triangle."""
+        positions = np.arange(self.parts.shape[1])
+        lower = positions[:, None] >= positions
+        return DoubleDouble(np.where(lower, self.parts, self.parts.swapaxes(1, 2)))
+
+    def scaled(self, powers_of_two: np.ndarray | float) -> DoubleDouble:
+        return DoubleDouble(self.parts * powers_of_two)
+
+    def __getitem__(self, index: Any) -> DoubleDouble:
+        return DoubleDouble(self.parts[_both(index)])
+
+    def __setitem__(self, index: Any, value: Operand) -> None:
+        for own, given in zip(self.parts, DoubleDouble.of(value).parts, strict=True):
+            own[index] = given
+
+    def __neg__(self) -> DoubleDouble:
+        return DoubleDouble(-self.parts)
+
+    def __add__(self, other: Operand) -> DoubleDouble:
+        return _elementwise(dd.ADD, self, other)
+
+    def __sub__(self, other: Operand) -> DoubleDouble:
+        return _elementwise(dd.SUBTRACT, self, other)
+
+    def __mul__(self, other: Operand) -> DoubleDouble:
+        return _elementwise(dd.MULTIPLY, self, other)
+
+    def __truediv__(self, other: Operand) -> DoubleDouble:
+        return _elementwise(dd.DIVIDE, self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __matmul__(self, other: Operand) -> DoubleDouble:
+        other = DoubleDouble.of(other)
+        a, b = _as_matrix(self), _as_matrix(other.T if len(other.shape) == 2 else other)
+        out = np.empty((2, a.shape[1], b.shape[1]))
+        dd.row_products(a, b, out)
+        return DoubleDouble(out.reshape(2, *self.shape[:-1], *other.shape[1:]))
+
+    def minus_dots(self, a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
+        """self - (a * b).sum(), for a matrix a, and a matrix or vector b."""
+        result = self.parts.copy()
+        dd.subtract_dots(_as_matrix(a), _as_matrix(b), result)
+        return DoubleDouble(result)
+
+    def sum(self) -> DoubleDouble:
+        """The sums along the last axis."""
+        return self @ np.ones(self.shape[-1])
+
+
+Operand = DoubleDouble | np.ndarray | float
+
+
+def _both(index: Any) -> tuple[Any, ...]:
+    return (slice(None), *index) if isinstance(index, tuple) else (slice(None), index)
+
+
+def _as_matrix(wide: DoubleDouble) -> np.ndarray:
+    parts = wide.parts
+    if parts.ndim < 3:
+        parts = parts.reshape(2, 1, parts.size // 2)
+    return parts if parts.flags.carray else parts.copy()
+
+
+def _elementwise(operation: int, left: DoubleDouble, right: Operand) -> DoubleDouble:
+    right = DoubleDouble.of(right)
+    a, b = _as_matrix(left), _as_matrix(right)
+    (_, a_rows, a_columns), (_, b_rows, b_columns) = a.shape, b.shape
+    shape = 2, b_rows if a_rows == 1 else a_rows, b_columns if a_columns == 1 else a_columns
+    if b_rows not in (1, shape[1]) or b_columns not in (1, shape[2]):
+        raise ValueError(f"Shapes {left.shape} and {right.shape} do not broadcast.")
+    out = np.empty(shape)
+    dd.elementwise(operation, a, b, out)
+    ndim = max(left.parts.ndim, right.parts.ndim)
+    return DoubleDouble(out if ndim == 3 else out[:, 0] if ndim == 2 else out[:, 0, 0])

@@ -1,0 +1,103 @@
+"""`lstsq`: numpy.linalg.lstsq on the streaming kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlin.linalg.cholesky import RANK_TOLERANCE
+from fastlin.linalg.svd import singular_values
+from fastlin.models.least_squares.among_rows import fit_among_rows
+from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares, with_enough_digits
+from fastlin.models.least_squares.small import solve_small
+from fastlin.models.least_squares.svd import solve_by_svd, truncated_solution
+from fastlin.moments.state import Moments
+from fastlin.moments.summing import MomentsPass, require_solver
+from fastlin.rows import precision
+from fastlin.rows.block import Block
+from fastlin.rows.sweep import Sweep
+from fastlin.rows.tasks import Tasks
+from fastlin.sources.chunk import Request, is_plain
+from fastlin.sources.memory.arrays import ArraySource, as_array, is_frame
+from fastlin.system.threads import require_jobs, thread_count
+
+_REQUEST = Request()
+
+
+def lstsq(
+    a: Any, b: Any, rcond: float | None = None, solver: str = "auto", n_jobs: int | None = None
+) -> tuple[np.ndarray, np.ndarray, np.int32, np.ndarray]:
+    """The x that minimises |a @ x - b|, the residual sums, the rank and the singular values.
+
+    Shapes, dtypes and empty cases are those of numpy.linalg.lstsq, and so is an explicit `rcond`.
+    With `rcond=None`, the rank is decided on columns of equal length, so that a change of units
+    never drops a column. `solver` is "auto", "cholesky" or "qr".
+    """
+    require_solver(solver)
+    require_jobs(n_jobs)
+    column_types = _column_types(a) if type(a) is not np.ndarray and is_frame(a) else ()
+    a, b = as_array(a, "a", allow_complex=True), as_array(b, "b", allow_complex=True)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError(
+            f"Incompatible dimensions: a has shape {a.shape} and b has shape {b.shape}. "
+            "a must be (rows, columns), and b (rows,) or (rows, targets)."
+        )
+    if rcond is not None and not 0 <= rcond < 1:
+        rcond = np.finfo(float).eps / 2  # as LAPACK reads it
+    (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
+    is_complex = "c" in (a.dtype.kind, b.dtype.kind)
+    stored = precision.of_converted(a, column_types) if len(column_types) else None
+    has_shortcuts = rcond is None and stored is None and _is_plain(a, b)
+    pool = Tasks(Block(n, [a]), n_jobs) if n < p and has_shortcuts else None
+
+    if pool and (dual := fit_among_rows(pool, a, targets, precision.of_type(a.dtype))):
+        x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
+    elif is_complex or n < p or not a.size or not b.size:
+        x, rss, rank, singular = solve_by_svd(a, targets, rcond, stored)
+    elif has_shortcuts and solver == "auto" and (solved := solve_small(a, targets)):
+        x, rss, rank, singular = solved
+    else:
+        fit = _fit(a, targets, rcond, solver, thread_count(n_jobs), stored)
+        x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
+        if rcond is not None and (above := np.count_nonzero(singular > rcond * singular[0])) < rank:
+            x, rank = truncated_solution(fit.root(), fit.coef, int(above)), int(above)
+
+    x, rss = x.T if b.ndim == 2 else x[0], rss if rank == p < n else np.zeros(0)
+    if a.dtype.char in "fF" and b.dtype.char in "fF":
+        x = x.astype(np.complex64 if is_complex else np.float32)
+        rss, singular = rss.astype(np.float32), singular.astype(np.float32)
+    return np.ascontiguousarray(x), rss, np.int32(rank), singular
+
+
+def _column_types(frame: Any) -> Any:
+    return frame.dtypes if hasattr(type(frame), "dtypes") else frame.schema.types
+
+
+def _is_plain(a: np.ndarray, b: np.ndarray) -> bool:
+    return type(a) is type(b) is np.ndarray and is_plain(a) and is_plain(b) and a.size * b.size > 0
+
+
+def _fit(
+    a: np.ndarray,
+    b: np.ndarray,
+    rcond: float | None,
+    solver: str,
+    n_threads: int,
+    stored: np.ndarray | None,
+) -> LeastSquaresFit:
+    sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_threads)
+    assert sweep is not None
+    if sweep.design.categoricals:
+        raise TypeError("a holds text, but lstsq takes numbers. LinearRegression takes categories.")
+    sweep.design.require_room(())
+    tolerance = None if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
+
+    def solve(moments: Moments) -> tuple[LeastSquaresFit, list[LeastSquaresFit]]:
+        if stored is not None:
+            moments.precision = stored
+        fit = fit_least_squares(moments, fit_intercept=False, tolerance=tolerance)
+        return fit, [fit]
+
+    total: Any = sweep.reduce
+    return with_enough_digits(total(MomentsPass(solver)), solve, total)

@@ -1,0 +1,1 @@
+"""Weighted cross-products: summing them, merging them, and what they say of rank."""

@@ -1,1 +1,0 @@
-"""What one sweep computes from a block of rows. Passes do not know where blocks come from."""

@@ -1,0 +1,1 @@
+"""Rules that score rows, and the losses of their predictions."""

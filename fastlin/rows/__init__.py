@@ -1,0 +1,1 @@
+"""Blocks of rows, and running a pass over them on threads or on Dask."""

@@ -1,0 +1,1 @@
+"""Dask's collections, and files that its workers read."""

@@ -1,0 +1,1 @@
+"""Arrays and frames that are already in memory."""

@@ -1,0 +1,1 @@
+"""The machine: threads, limits, safe writes and the package's warnings."""
