@@ -9,8 +9,8 @@ import numpy as np
 
 from fastlin.inference.clusters import ClusterSums, number_clusters
 from fastlin.kernels import residuals as kernels
+from fastlin.moments.passes import MomentsPass, merge_pairs, weighted_moments
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass, merge_pairs, weighted_moments
 from fastlin.prediction.linear import LinearMap
 from fastlin.prediction.losses import target_columns
 from fastlin.prediction.quadratic import Leverage, PanelTerms, require_leverage_below_one

@@ -1,4 +1,4 @@
-"""Small dense kernels on summed cross-products: judging, moving, factorising and solving.
+"""Small dense kernels on summed cross-products: moving, factorising and solving.
 
 A `gram` is (2, q, m + 1) in double-double: the lower triangle of the first m columns of Z'WZ, where
 column 0 of Z is all ones, and in the last column the diagonal.
@@ -9,96 +9,38 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.kernels import double_double as dd
-from fastlin.kernels.cpu import FAST_WIDTH, STRIP
 from fastlin.kernels.jit import brief, kernel
-from fastlin.kernels.panel import FILLED, idle_place
 from fastlin.kernels.simd import Pointer, Value, at, each, inlined, minimum
-from fastlin.kernels.tiles import columns, dot_tile
 
 # What `finish` reports about the scale and shift that the sums were taken with.
-SOUND, MAYBE_EMPTY, DOUBTFUL, NOT_FINITE = range(4)
+SOUND, OFF_CENTRE, OUT_OF_RANGE, NOT_FINITE = range(4)
 
 
-@brief
-def finish(sums: np.ndarray, largest: np.ndarray, gram: np.ndarray) -> int:
-    """Copy a kernel's sums into a gram of zeros. `largest` is what the survey saw."""
-    n_leading, verdict, plane = gram.shape[2] - 1, SOUND, gram.size // 2
-    for j in range(gram.shape[1]):
+@inlined
+def _copy_normalised(
+    source: Pointer, plane: Value, out: Pointer, out_plane: Value, n: Value
+) -> None:
+    for i, lanes in each(n):
+        out[i], out[out_plane + i] = dd.two_sum(*dd.load(source, plane, i, lanes))
+
+
+@kernel
+def finish(sums: np.ndarray, gram: np.ndarray, start: int, stop: int) -> int:
+    """Copy these rows of a kernel's sums into a gram of zeros."""
+    n_leading, verdict = gram.shape[2] - 1, SOUND
+    for j in range(start, stop):
+        source, row = at(sums, j * sums.shape[2]), at(gram, j * gram.shape[2])
+        _copy_normalised(source, sums.size // 2, row, gram.size // 2, min(j + 1, n_leading))
         last = j if j < n_leading else sums.shape[2] - 1
-        for i in range(n_leading + 1):
-            if j < i < n_leading:
-                continue
-            source = last if i == n_leading else i
-            value = dd.two_sum(sums[0, j, source], sums[1, j, source])
-            dd.put(gram, plane, j * (n_leading + 1) + i, value)
-        square, linear = gram[0, j, n_leading], gram[0, j, 0]
+        square, gram[1, j, n_leading] = dd.two_sum(sums[0, j, last], sums[1, j, last])
+        gram[0, j, n_leading], linear = square, gram[0, j, 0]
         if not square < np.inf:
             return NOT_FINITE
-        off_centre = j > 0 and linear / gram[0, 0, 0] * linear > 0.999 * square
-        if square > 2.0**400 or off_centre:
-            verdict = DOUBTFUL
-        elif largest[j] == 0 and square < 2.0**-400:  # zeros, or values whose squares underflow
-            verdict = max(verdict, MAYBE_EMPTY)
+        if square > 2.0**400:
+            verdict = OUT_OF_RANGE
+        elif j > 0 and linear / sums[0, 0, 0] * linear > 0.999 * square:
+            verdict = max(verdict, OFF_CENTRE)
     return verdict
-
-
-@inlined
-def _subtract_multiple(target: Pointer, row: Pointer, factor: Value, n: Value) -> None:
-    for i, lanes in each(n):
-        target[i] = target.load(i, lanes) - row.load(i, lanes) * factor
-
-
-@kernel
-def remove_group_means(groups: np.ndarray, n_leading: int, sums: np.ndarray) -> None:
-    """Turn float64 sums, (q, row length), into sums within the groups. Column 0 becomes empty."""
-    for level in range(len(groups)):
-        if groups[level, 0, 0] > 0:
-            totals = at(groups, level * 2 * groups.shape[2])
-            for j in range(1, len(sums)):
-                mean = totals[j] / totals[0]
-                _subtract_multiple(at(sums, j * sums.shape[1]), totals, mean, min(j + 1, n_leading))
-                sums[j, -1] -= mean * totals[j]
-    for j in range(len(sums)):
-        sums[j, 0] = 0.0
-
-
-@inlined
-def _reduce_rows(
-    sums: Pointer, lower: Pointer, first: Value, start: Value, place: Pointer, out: Pointer
-) -> None:
-    """out[k] = sums[start + k, strip] - lower[start + k] @ lower[strip].T, for a tile of rows."""
-    rows = columns(lower, start, FAST_WIDTH, place)
-    for k, dots in enumerate(dot_tile(columns(lower, first, STRIP, place), rows, place)):
-        row = minimum(start + k, sums.shape[0] - 1)
-        out[(start + k) * STRIP] = sums.load(row * sums.shape[1] + first, STRIP) - dots
-
-
-@kernel
-def judge(
-    sums: np.ndarray, n_leading: int, rest: np.ndarray, lower: np.ndarray, strip: np.ndarray
-) -> bool:
-    """Cholesky's method in float64, with `rest` for the diagonal. Return whether the features pass.
-
-    With `rest` at (1 - margin) times the diagonal, they pass exactly when the scaled matrix
-    has no eigenvalue below the margin. Each target is judged against the features alone. `rest`
-    ends as the squared pivots, and `lower`, zeros of (q + 8, m + 8), as L without its diagonal.
-    """
-    width, place = len(sums), idle_place(lower, lower.shape[1])
-    for first in range(0, n_leading, STRIP):
-        place[FILLED] = first
-        for start in range(first, width, FAST_WIDTH):
-            _reduce_rows(sums, lower, first, start, place, strip)
-        for i in range(first, min(first + STRIP, n_leading)):
-            if not rest[i] > 0:
-                return False
-            gain = 1 / np.sqrt(rest[i])
-            for j in range(i + 1, width):
-                entry = strip[j, i - first]
-                for k in range(first, i):
-                    entry -= strip[j, k - first] * strip[i, k - first]
-                strip[j, i - first] = lower[j, i] = entry * gain
-                rest[j] -= (entry * gain) * (entry * gain)
-    return True
 
 
 @inlined

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlin.kernels.cpu import LANES
+from fastlin.kernels.cpu import HAS_FMA, LANES
 from fastlin.kernels.jit import brief, kernel, routine
 from fastlin.kernels.simd import (
     Operand,
@@ -15,10 +15,12 @@ from fastlin.kernels.simd import (
     Value,
     Variable,
     at,
+    each,
     fma,
     halves,
     inlined,
     loop,
+    multiply_add,
     sqrt,
     zeros,
 )
@@ -36,9 +38,34 @@ def two_sum(a: Value, b: Operand) -> Pair:
     return rounded, (a - (rounded - from_b)) + (b - from_b)
 
 
+def _split(a: Value) -> Pair:
+    """Two halves of 26 bits, whose products are exact. Rounding the bits cannot overflow."""
+    high = ((a.bits() + (1 << 26)) & -(1 << 27)).bits()
+    return high, a - high
+
+
 def two_product(a: Value, b: Value) -> Pair:
     rounded = a * b
-    return rounded, fma(a, b, -rounded)
+    if HAS_FMA:
+        return rounded, fma(a, b, -rounded)
+    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+    return rounded, ((a_high * b_high - rounded) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+def add_to_biased(high: Variable, low: Variable, a: Value, b: Value) -> None:
+    """high + low += a * b to about 30 digits, in four operations.
+
+    `high` must start at three times a bound on the sum, so it never changes by a factor of two.
+    Then the difference of its values is exact, and shows what was rounded away.
+    """
+    before = high.value
+    if HAS_FMA:
+        high.value = after = fma(a, b, before)
+        low.value += fma(a, b, before - after)
+    else:
+        product, error = two_product(a, b)
+        high.value = after = before + product
+        low.value += ((before - after) + product) + error
 
 
 @inlined
@@ -54,7 +81,7 @@ def subtract(a: Pair, b: Pair) -> Pair:
 
 def _loose_product(a: Pair, b: Pair) -> Pair:
     hi, error = two_product(a[0], b[0])
-    return hi, fma(a[0], b[1], fma(a[1], b[0], error))
+    return hi, multiply_add(a[0], b[1], multiply_add(a[1], b[0], error))
 
 
 @inlined
@@ -165,3 +192,15 @@ def elementwise(operation: int, a: np.ndarray, b: np.ndarray, out: np.ndarray) -
             else:
                 result = divide(left, right)
             put(out, out.size // 2, i * out.shape[2] + j, result)
+
+
+@inlined
+def _add_arrays(a: Pointer, b: Pointer, out: Pointer, plane: Value) -> None:
+    for i, lanes in each(plane):
+        out[i], out[plane + i] = add(load(a, plane, i, lanes), load(b, plane, i, lanes))
+
+
+@kernel
+def add_arrays(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """`elementwise` for a sum of two arrays of one shape."""
+    _add_arrays(a, b, out, out.size // 2)

@@ -1,6 +1,6 @@
 """Weighted cross-products of Z = [1, X, Y], summed panel by panel into double-double.
 
-With q columns in Z, of which the first m are not targets, `sums` is (2, q, m + STRIP or more).
+With q columns in Z, of which the first m are not targets, `sums` is (2, q, `row_length(m)` + 1).
 Entry [j, i] holds sum(w z_j z_i) for i <= j and i < m; the last entry of row j holds sum(w z_j^2)
 for targets. Products of two different targets are never needed.
 """
@@ -21,6 +21,7 @@ from fastlin.kernels.panel import (
     FILLED,
     HEIGHT,
     LOW_END,
+    N_ROWS,
     STRIDE,
     WEIGHTED,
     Reader,
@@ -32,11 +33,11 @@ from fastlin.kernels.panel import (
     pack_weights,
     plan_prefetch,
     round_up,
-    scratch,
 )
 from fastlin.kernels.simd import (
     Pointer,
     Value,
+    Variable,
     across,
     at,
     inlined,
@@ -46,20 +47,27 @@ from fastlin.kernels.simd import (
     select,
     splat,
     sqrt,
+    when,
     zeros,
 )
-from fastlin.kernels.survey import FRAME_ROWS, SCALE, SHIFT, ZERO
+from fastlin.kernels.survey import FRAME_ROWS, LARGEST, SCALE, SHIFT, ZERO
+from fastlin.kernels.swaps import Recipe, swap
 from fastlin.kernels.tiles import (
     column_dot,
-    combine,
     cross_products,
     exact_cross_products,
+    peak,
+    row_length,
     tile_turns,
 )
 
+# A call's part of the work: its first row and the end of its rows; whether to pack them, or else
+# find them in their slots; and the span of columns i to multiply, of which the last gets the rest.
+Share = tuple[int, int, int, int, int]
+
 
 def new_sums(width: int, n_leading: int) -> np.ndarray:
-    return np.zeros((2, width, round_up(n_leading, STRIP) + 1))
+    return np.zeros((2, width, row_length(n_leading) + 1))
 
 
 @functools.lru_cache(maxsize=32)
@@ -69,31 +77,60 @@ def identity_frame(width: int) -> np.ndarray:
     return frame
 
 
-def exact_scratch(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
-    """The panels and norms that `add_exact` works in."""
-    count, size = 4 if reader.weighted else 2, (reader.width + STRIP) * reader.stride
-    panels = scratch("exact", count * size)[: count * size].reshape(count, size)
-    return panels, np.zeros((2, reader.width + STRIP))
+def slot_size(reader: Reader, exact: bool) -> int:
+    """The scratch for one panel's rows: up to four panels, then a few values for each column."""
+    n_panels = (4 if reader.weighted else 2) if exact else 1
+    return round_up((reader.width + STRIP) * (n_panels * reader.stride + 3), 8)
+
+
+def _meets_tiny(frame: Pointer, place: Pointer, panel: Pointer) -> Value:
+    """Whether a column that the survey saw as 0 has values whose squares may underflow."""
+    width, found = frame.shape[1], Variable(0)
+    for j in loop(1, width):
+        with when(frame[LARGEST * width + j].equals(0.0)):
+            size = peak(panel + j * place[STRIDE], place)
+            found.value |= select((size > 0.0) & (size < 2.0**-200), 1, 0)
+    return found.value > 0
+
+
+def _pack_roots(
+    table: Pointer, frame: Pointer, place: Pointer, mask: Pointer, out: Pointer
+) -> None:
+    pack_weights(table, place, frame[0], mask, out)
+    for r in loop(0, place[FILLED] * table[WEIGHTED], LANES):
+        out[r] = sqrt(out.load(r))
 
 
 @inlined
 def pack_rooted(
-    table: Pointer,
-    top: Value,
-    stop: Value,
-    frame: Pointer,
-    turns: Value,
-    place: Pointer,
-    panel: Pointer,
-) -> None:
-    """Pack sqrt(w) * Z for the rows from `top`. `turns` of work on the panel will follow."""
-    mask, width = new_column(), frame.shape[1]
-    height = locate(table, top, stop, 1, place, mask)
-    plan_prefetch(table, top + height, turns, place)
-    pack_weights(table, place, frame[0], mask, panel)
-    for r in loop(0, height * table[WEIGHTED], LANES):
-        panel[r] = sqrt(panel.load(r))
+    table: Pointer, frame: Pointer, place: Pointer, mask: Pointer, panel: Pointer
+) -> Value:
+    """Pack sqrt(w) * Z. Return `_meets_tiny`."""
+    width = frame.shape[1]
+    _pack_roots(table, frame, place, mask, panel)
     pack(table, place, frame + SCALE * width, frame + SHIFT * width, panel, panel)
+    return _meets_tiny(frame, place, panel)
+
+
+@inlined
+def _pack_swapped(
+    table: Pointer,
+    frame: Pointer,
+    recipe: tuple[Pointer, ...],
+    place: Pointer,
+    mask: Pointer,
+    panel: Pointer,
+    aside: Pointer,
+) -> Value:
+    """`pack_rooted`, with residuals in place of some columns."""
+    width, root = frame.shape[1], new_column()
+    _pack_roots(table, frame, place, mask, root)
+    for r in loop(0, place[FILLED], LANES):
+        panel[r] = mask.load(r)
+    pack(table, place, frame + SCALE * width, recipe[-1], mask, panel)
+    tiny, work = _meets_tiny(frame, place, panel), panel + (width + STRIP) * place[STRIDE]
+    swap(recipe, root, table[WEIGHTED], place, panel, work, aside)
+    return tiny
 
 
 @inlined
@@ -108,45 +145,51 @@ def add_target_squares(panel: Pointer, place: Pointer, sums: Pointer, shape: tup
 @kernel
 def add_rounded(
     table: np.ndarray,
-    start: int,
-    stop: int,
+    share: Share,
     frame: np.ndarray,
     n_leading: int,
-    correction: np.ndarray,
-    panel: np.ndarray,
+    slots: np.ndarray,
     sums: np.ndarray,
     levels: Levels,
-) -> None:
-    """Add rows in float64. If `correction` has rows, targets become Y + [1, X] @ correction.T."""
-    place, shape = new_place(table), (frame.shape[1], n_leading, sums.shape[2])
-    z, targets = at(panel, 0), at(panel, n_leading * place[STRIDE])
-    turns = tile_turns(shape, table[HEIGHT], FAST_WIDTH)
-    turns += len(levels[0]) * shape[0] * table[HEIGHT] * 3 // LANES**2
+    recipe: Recipe,
+    aside: np.ndarray,
+) -> bool:
+    """Add rows in float64, after the recipe's swaps. Return whether tiny values were met."""
+    (start, stop, packs, first, last), tiny = share, False
+    place, mask, shape = new_place(table), new_column(), (frame.shape[1], n_leading, sums.shape[2])
+    turns = tile_turns((shape[0], last), table[HEIGHT], FAST_WIDTH)
+    turns += (len(levels[0]) * shape[0] * 3 + len(recipe.inputs)) * table[HEIGHT] // LANES**2
     for top in range(start, stop, table[HEIGHT]):
-        pack_rooted(table, top, stop, frame, turns, place, z)
-        if len(correction):
-            combine(z, n_leading, at(correction, 0), n_leading, targets, len(correction), place, 1)
-        cross_products(z, z, place, at(sums, 0), shape)
-        add_target_squares(z, place, sums, shape)
-        add_level_sums(z, z, place, shape[0], levels, False, 0)
+        z = at(slots, top // table[HEIGHT] % len(slots) * slots.shape[1])
+        height = locate(table, top, stop, 1, place, mask)
+        if packs:
+            plan_prefetch(table, top + height if last else table[N_ROWS], turns, place)
+            if len(recipe.columns):
+                tiny |= _pack_swapped(table, frame, recipe, place, mask, z, at(aside, top))
+            else:
+                tiny |= pack_rooted(table, frame, place, mask, z)
+        cross_products(z, z, place, at(sums, 0), shape, (first, last))
+        if last == n_leading:
+            add_target_squares(z, place, sums, shape)
+            add_level_sums(z, z, place, shape[0], levels, False, 0)
+    return tiny
 
 
 @inlined
 def _pack_exactly(
     table: Pointer,
     frame: Pointer,
-    width: Value,
     place: Pointer,
     mask: Pointer,
     panels: tuple[Pointer, ...],
     norms: tuple[Pointer, Pointer],
-) -> Value:
-    """Pack b = g Z and a = (w / g) Z, each with its low parts. Return whether b has any.
+) -> tuple[Value, Value]:
+    """Pack b = g Z and a = (w / g) Z with low parts. Return whether b has any, and `_meets_tiny`.
 
     g is a power of two near sqrt(w), which keeps the two panels alike in size without rounding.
     Without weights, a and b are the same panel.
     """
-    a, a_low, b, b_low = panels
+    (a, a_low, b, b_low), width = panels, frame.shape[1]
     scale, shift, zero = (frame + row * width for row in (SCALE, SHIFT, ZERO))
     height, stride, weighted = place[FILLED], place[STRIDE], table[WEIGHTED] > 0
     ratio, has_low = new_column(), table[LOW_END] > table[COLUMNS_END]
@@ -177,7 +220,7 @@ def _pack_exactly(
         for r in loop(0, select(weighted, height, 0), LANES):
             a[column + r], low = two_product(b.load(column + r), ratio.load(r))
             a_low[column + r] = multiply_add(b_low.load(column + r), ratio.load(r), low)
-    return has_low | (across(largest_low.value, maximum) > 0.0)
+    return has_low | (across(largest_low.value, maximum) > 0.0), _meets_tiny(frame, place, b)
 
 
 @inlined
@@ -188,35 +231,40 @@ def _add_exact_squares(sums: Pointer, shape: tuple, j: Value, square: tuple) -> 
 @kernel
 def add_exact(
     table: np.ndarray,
-    start: int,
-    stop: int,
+    share: Share,
     frame: np.ndarray,
     n_leading: int,
-    panels: np.ndarray,
-    norms: np.ndarray,
+    slots: np.ndarray,
     sums: np.ndarray,
     levels: Levels,
-) -> None:
-    """Add rows in double-double. `panels` is (4 if weighted else 2, panel size)."""
-    place, mask = new_place(table), new_column()
-    shape, size = (frame.shape[1], n_leading, sums.shape[2]), panels.shape[1]
-    b, b_low, total = at(panels, 0), at(panels, size), at(sums, 0)
-    a, a_low = at(b, 2 * size * table[WEIGHTED]), at(b_low, 2 * size * table[WEIGHTED])
-    lengths = at(norms, 0), at(norms, norms.shape[1])
-    for i in range(size):
-        b_low[i] = 0.0
+) -> bool:
+    """Add rows in double-double. Return whether tiny values were met."""
+    (start, stop, packs, first, last), tiny = share, False
+    place, mask, shape = new_place(table), new_column(), (frame.shape[1], n_leading, sums.shape[2])
+    spare, total, span = shape[0] + STRIP, at(sums, 0), (first, last)
+    size = spare * place[STRIDE]
     for top in range(start, stop, table[HEIGHT]):
+        b = at(slots, top // table[HEIGHT] % len(slots) * slots.shape[1])
+        a = at(b, 2 * size * table[WEIGHTED])
+        a_low, b_low, inexact = at(a, size), at(b, size), at(a, 2 * size + 2 * spare)
+        norms = at(a, 2 * size), at(a, 2 * size + spare)
         height = locate(table, top, stop, 1, place, mask)
-        plan_prefetch(table, top + height, tile_turns(shape, height, EXACT_WIDTH), place)
-        inexact = _pack_exactly(table, frame, shape[0], place, mask, (a, a_low, b, b_low), lengths)
-        exact_cross_products(a, b, lengths, place, total, shape)
-        if inexact or table[WEIGHTED]:
-            cross_products(a_low, b, place, total, shape)
-        if inexact:
-            cross_products(a, b_low, place, total, shape)
-        for j in range(n_leading, shape[0]):
-            column = j * place[STRIDE]
-            _add_exact_squares(
-                total, shape, j, dot(at(a, column), size, at(b, column), size, height)
-            )
-        add_level_sums(a, b, place, shape[0], levels, True, size)
+        if packs:
+            for i in range(size if top == start else 0):
+                b_low[i] = 0.0
+            turns = tile_turns(shape, height, EXACT_WIDTH)
+            plan_prefetch(table, top + height if last else table[N_ROWS], turns, place)
+            has_low, met = _pack_exactly(table, frame, place, mask, (a, a_low, b, b_low), norms)
+            inexact[0], tiny = 1.0 if has_low else 0.0, tiny | met
+        exact_cross_products(a, b, norms, place, total, shape, span)
+        if inexact[0] or table[WEIGHTED]:
+            cross_products(a_low, b, place, total, shape, span)
+        if inexact[0]:
+            cross_products(a, b_low, place, total, shape, span)
+        if last == n_leading:
+            for j in range(n_leading, shape[0]):
+                column = j * place[STRIDE]
+                square = dot(at(a, column), size, at(b, column), size, height)
+                _add_exact_squares(total, shape, j, square)
+            add_level_sums(a, b, place, shape[0], levels, True, size)
+    return tiny

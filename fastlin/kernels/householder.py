@@ -9,9 +9,17 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.kernels.cpu import FAST_WIDTH, LANES, STRIP
-from fastlin.kernels.gram import add_target_squares, pack_rooted
+from fastlin.kernels.gram import Share, add_target_squares, pack_rooted
 from fastlin.kernels.jit import kernel
-from fastlin.kernels.panel import FILLED, HEIGHT, STRIDE, new_place
+from fastlin.kernels.panel import (
+    FILLED,
+    HEIGHT,
+    STRIDE,
+    locate,
+    new_column,
+    new_place,
+    plan_prefetch,
+)
 from fastlin.kernels.simd import (
     Pointer,
     Value,
@@ -100,21 +108,23 @@ def _project(
 @kernel
 def add_rows(
     table: np.ndarray,
-    start: int,
-    stop: int,
+    share: Share,
     frame: np.ndarray,
     n_leading: int,
-    panel: np.ndarray,
+    slots: np.ndarray,
     sums: np.ndarray,
-) -> None:
+) -> bool:
+    """Take whole rows, as `gram.add_rounded` can."""
+    start, stop, mask, tiny = share[0], share[1], new_column(), False
     place, shape = new_place(table), (frame.shape[1], n_leading, sums.shape[2])
-    z, mixing, stride = at(panel, 0), _new_scratch(), place[STRIDE]
+    z, mixing, stride = at(slots, 0), _new_scratch(), place[STRIDE]
     steps = at(mixing, STRIP * STRIP)
     for i in range(shape[0] * stride, (shape[0] + STRIP) * stride):
         z[i] = 0.0  # a short last strip reads these columns
     turns = 2 * tile_turns(shape, table[HEIGHT], FAST_WIDTH)
     for top in range(start, stop, table[HEIGHT]):
-        pack_rooted(table, top, stop, frame, turns, place, z)
+        plan_prefetch(table, top + locate(table, top, stop, 1, place, mask), turns, place)
+        tiny |= pack_rooted(table, frame, place, mask, z)
         for first in range(0, n_leading, STRIP):
             n_reflectors, v = min(STRIP, n_leading - first), at(z, first * stride)
             _reflect_strip(z, first, n_reflectors, place, sums, mixing)
@@ -123,3 +133,4 @@ def add_rows(
                 _project(z, first, j, count, place, sums, mixing)
                 combine(v, n_reflectors, steps, STRIP, at(z, j * stride), count, place, 1)
         add_target_squares(z, place, sums, shape)
+    return tiny

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numba import types
 
-from fastlin.kernels.cpu import LANES, MAX_HEIGHT
+from fastlin.kernels.cpu import LANES
 from fastlin.kernels.double_double import Pair, add_to
-from fastlin.kernels.panel import COUNT, FILLED, INDEX, STRIDE, Lookahead, address_of, round_up
+from fastlin.kernels.panel import COUNT, INDEX, STRIDE, Lookahead, address_of, round_up
 from fastlin.kernels.simd import (
     Operand,
     Pointer,
@@ -17,6 +17,7 @@ from fastlin.kernels.simd import (
     Variable,
     inlined,
     loop,
+    minimum,
     pointer,
     select,
     splat,
@@ -29,6 +30,8 @@ CODES, FIRST_LEVEL, N_LEVELS, FIELDS = range(4)
 
 # That table, sums of (levels, 2, padded width), and the pairs' weights as (entries, 2).
 Levels = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_PIECE = 128  # columns
 
 NO_LEVELS: Levels = np.zeros((0, FIELDS), np.int64), np.zeros((0, 2, 0)), np.zeros((0, 2))
 
@@ -80,22 +83,31 @@ def add_level_sums(
         hi = a.load(offset + r, lanes) * factor
         return hi, a.load(low + offset + r, lanes) * factor if exact else hi * 0.0
 
-    first_pair, starts = Variable(0), stack(MAX_HEIGHT, types.int64)
+    # A few rows are turned once for all the categorical columns, so that each lies in one piece.
+    turned = stack(2 * LANES * _PIECE)
+    for left in loop(0, select(table.shape[0] > 0, width, 0), _PIECE):
+        length = minimum(width - left, _PIECE)
+        for r in loop(0, count, LANES):  # padding rows add zeros
+            ahead = Lookahead(place, (length + (LANES - 1)) // LANES, 2, cost=3)
+            for j in loop(0, length, LANES):
+                ahead.advance()
+                columns = [select(j + k < length, left + j + k, 0) for k in range(LANES)]
+                square = [weighted(column * stride, r, LANES) for column in columns]
+                for part in range(1 + exact):
+                    for i, row in enumerate(transpose([pair[part] for pair in square])):
+                        turned[(2 * i + part) * _PIECE + j] = row
+            for column in loop(0, table.shape[0]):
+                codes, first = codes_of(table, column), table[column * FIELDS + FIRST_LEVEL]
+                owners = [sums + ((first + codes[index[r + i]]) * 2 * padded) for i in range(LANES)]
+                for i, owner in enumerate(owners):
+                    for j in loop(0, length, LANES):
+                        high, rest = (turned + ((2 * i + part) * _PIECE + j) for part in (0, 1))
+                        term = high.load(), rest.load() if exact else splat(-0.0)
+                        add_to(owner + (left + j), padded, term)
+
+    first_pair = Variable(0)
     for column in loop(0, table.shape[0]):
         codes = codes_of(table, column)
-        own = sums + table[column * FIELDS + FIRST_LEVEL] * 2 * padded
-        for r in loop(0, place[FILLED]):  # padding rows add zeros
-            starts[r] = codes[index[r]] * 2 * padded
-        for j in loop(0, width, LANES):
-            offsets = [select(j + k < width, j + k, 0) * stride for k in range(LANES)]
-            ahead = Lookahead(place, (count + (LANES - 1)) // LANES, 2, cost=3)
-            for r in loop(0, count, LANES):
-                ahead.advance()
-                square = [weighted(offset, r, LANES) for offset in offsets]
-                highs = transpose([hi for hi, _ in square])
-                lows = transpose([lo for _, lo in square]) if exact else [splat(-0.0)] * LANES
-                for i, term in enumerate(zip(highs, lows, strict=True)):
-                    add_to(own + (starts[r + i] + j), padded, term)
         for earlier in loop(0, column):
             others, n_others = codes_of(table, earlier), table[earlier * FIELDS + N_LEVELS]
             for r in loop(0, count):

@@ -218,6 +218,8 @@ def likelihood(
                 weighted,
                 place,
             )
-            cross_products(weighted, z, place, at(curvatures, pair * 2 * width * shape[2]), shape)
+            cross_products(
+                weighted, z, place, at(curvatures, pair * 2 * width * shape[2]), shape, (0, width)
+            )
             k, other = (k, other + 1) if other + 1 < k else (k + 1, 0)
     return loss

@@ -107,18 +107,9 @@ class Reader:
         for column, array in low:
             runs += _describe(array, column + 1)
 
-        fits = (
-            _PANEL_BYTES
-            * (8 if tall else 1)
-            // (8 * (width + extra_columns))
-            // ROW_GROUP
-            * ROW_GROUP
-        )
-        height = min(
-            max(fits, ROW_GROUP),
-            MAX_HEIGHT if tall and width > 400 else MAX_HEIGHT // 2,
-            round_up(n_rows or 1, ROW_GROUP),
-        )
+        room = _PANEL_BYTES // (8 * (width + extra_columns)) // ROW_GROUP * ROW_GROUP
+        most = MAX_HEIGHT if tall else min(max(room, ROW_GROUP), MAX_HEIGHT)
+        height = min(most, round_up(n_rows or 1, ROW_GROUP))
         self.n_rows, self.width, self.weighted = n_rows, width, weights is not None
         self.height, self.stride = height, _stride(height)
         self._lines = scratch("lines", 2 * width * (height + _DEPTH) + 4 * _DEPTH)
@@ -229,16 +220,6 @@ def new_place(table: Pointer) -> Pointer:
     place = stack(INDEX + MAX_HEIGHT, types.int64)
     place[STRIDE] = _stride(table[HEIGHT])
     place[PLAN], place[PLAN_NEXT], place[PLAN_PACE], place[PLAN_END] = table[LINES], 0, 0, 0
-    return place
-
-
-@inlined
-def idle_place(matrix: Pointer, stride: Value) -> Pointer:
-    """A place for running tiles on a matrix in cache, with nothing to prefetch."""
-    place = stack(INDEX + _DEPTH, types.int64)
-    place[STRIDE], place[PLAN] = stride, (place + INDEX).address
-    place[PLAN_NEXT], place[PLAN_PACE], place[PLAN_END] = 0, 0, 0
-    place[INDEX] = splat(matrix.address, _DEPTH)
     return place
 
 

@@ -140,7 +140,7 @@ def shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
-    """a * b + c with one rounding, even on a CPU that has to emulate it."""
+    """a * b + c with one rounding. Without `cpu.HAS_FMA`, this is a slow call for each lane."""
     return _call("fma", a, b, c)
 
 

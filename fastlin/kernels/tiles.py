@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
-from fastlin.kernels.cpu import EXACT_WIDTH, FAST_WIDTH, LANES, STRIP
-from fastlin.kernels.double_double import add_to
+from fastlin.kernels.cpu import EXACT_WIDTH, FAST_WIDTH, LANES, MAX_HEIGHT, OUTER_WIDTH, STRIP
+from fastlin.kernels.double_double import add_to, add_to_biased
 from fastlin.kernels.jit import routine
-from fastlin.kernels.panel import FILLED, STRIDE, Lookahead
+from fastlin.kernels.panel import FILLED, STRIDE, Lookahead, round_up
 from fastlin.kernels.simd import (
     Pointer,
     Value,
     Variable,
     across,
-    fma,
     inlined,
     lane_sums,
     loop,
+    maximum,
     minimum,
     prefetch,
     select,
     splat,
+    stack,
     total,
+    transpose,
     when,
     zeros,
 )
 
 _BAND = 2 * STRIP  # columns that stay in the first-level cache while the others stream past
+_SLIVER = 3 * LANES  # the same for outer products
+OUTER_FROM = 120  # columns, from which outer products repay transposing the slivers
+BAND_UNIT = 24  # a multiple of both, for any CPU
 _LINE_ROWS = 8
 _PREFETCHES = max(LANES // 4, 1)
 
@@ -59,11 +65,7 @@ def _exact_tile(
     bounds: Sequence[Value],
     place: Pointer,
 ) -> list[tuple[Value, Value]]:
-    """dot_tile to about 30 digits, at four operations a product.
-
-    A sum starts at three times a bound on its size, so it never changes by a factor of two. Then
-    `hi - new` is exact, and a second fma recovers what the first one rounded away.
-    """
+    """dot_tile to about 30 digits, given a bound on each sum."""
     height, starts = place[FILLED], [3.0 * bound for bound in bounds]
     highs = [[Variable(splat(start[i])) for i in range(STRIP)] for start in starts]
     lows = [zeros(STRIP) for _ in others]
@@ -74,9 +76,7 @@ def _exact_tile(
         for i, column in enumerate(strip):
             a = column.load(r)
             for b, hi, lo in zip(held, highs, lows, strict=True):
-                new = fma(a, b, hi[i].value)
-                lo[i].value += fma(a, b, hi[i].value - new)
-                hi[i].value = new
+                add_to_biased(hi[i], lo[i], a, b)
     return [
         (
             lane_sums([hi[i].value - start[i] for i in range(STRIP)]),
@@ -94,6 +94,7 @@ def _triangle(
     place: Pointer,
     sums: Pointer,
     shape: tuple[Value, Value, Value],
+    span: tuple[Value, Value],
     exact: bool,
 ) -> None:
     n_rows, n_strip, row_length = shape
@@ -109,11 +110,11 @@ def _triangle(
             bounds = [norms[0].load(i, STRIP) * norms[1][j + k] for k in range(width)]
             results = _exact_tile(strip, others, bounds, place)
         else:
-            results = [(hi, splat(0.0, STRIP)) for hi in dot_tile(strip, others, place)]
+            results = [(hi, splat(-0.0, STRIP)) for hi in dot_tile(strip, others, place)]
         for cell, result in zip(cells, results, strict=True):
             add_to(cell, n_rows * row_length, result)
 
-    for band in loop(0, n_strip, _BAND):
+    for band in loop(*span, _BAND):
         # Groups of rows are counted from the bottom, so that only the diagonal cuts them short.
         for offset in loop(0, n_rows - band, full):
             end = n_rows - offset
@@ -124,16 +125,84 @@ def _triangle(
                         tile(i, end - width, width)
 
 
+def _outer_tile(
+    sliver: Pointer, others: Sequence[Pointer], upcoming: Sequence[Pointer], place: Pointer
+) -> list[list[Variable]]:
+    """For each of the other columns, its dot products with those of a row-major sliver."""
+    sums = [zeros(3) for _ in others]
+    ahead = Lookahead(place, place[FILLED] // _LINE_ROWS, 2, cost=_LINE_ROWS)
+    for first in loop(0, place[FILLED], _LINE_ROWS):
+        ahead.advance()
+        for column in upcoming:
+            prefetch((column + first).address)
+        for r in (first + step for step in range(_LINE_ROWS)):
+            held = [sliver.load(r * _SLIVER + v * LANES) for v in range(3)]
+            for column, row in zip(others, sums, strict=True):
+                value = splat(column[r])
+                for part, cell in zip(held, row, strict=True):
+                    cell.add_product(part, value)
+    return sums
+
+
+@inlined
+def _outer_triangle(
+    a: Pointer,
+    b: Pointer,
+    place: Pointer,
+    sums: Pointer,
+    shape: tuple[Value, Value, Value],
+    span: tuple[Value, Value],
+) -> None:
+    """`_triangle` for many columns. It reads less from the outer caches, and sums no lanes."""
+    (n_rows, n_strip, row_length), stride = shape, place[STRIDE]
+    sliver, plane = stack(_SLIVER * MAX_HEIGHT), n_rows * row_length
+
+    def group(panel: Pointer, first: Value, count: int, stop: Value) -> list[Pointer]:
+        return [panel + minimum(first + k, stop - 1) * stride for k in range(count)]
+
+    for i in loop(*span, _SLIVER):
+        for v in loop(0, _SLIVER, LANES):
+            sources = group(a, i + v, LANES, n_strip)
+            for r in loop(0, place[FILLED], LANES):
+                for k, row in enumerate(transpose([column.load(r) for column in sources])):
+                    sliver[(r + k) * _SLIVER + v] = row
+        for j in loop(i, n_rows, OUTER_WIDTH):
+            cells = [sums + ((j + k) * row_length + i) for k in range(OUTER_WIDTH)]
+            for cell in cells:
+                for offset in (*range(0, _SLIVER, _LINE_ROWS), _SLIVER - 1):
+                    prefetch((cell + offset).address)
+                    prefetch((cell + (plane + offset)).address)
+            others, upcoming = (group(b, j + k, OUTER_WIDTH, n_rows) for k in (0, OUTER_WIDTH))
+            for k, found in enumerate(_outer_tile(sliver, others, upcoming, place)):
+                with when(j + k < n_rows):
+                    for n, part in enumerate(found):
+                        add_to(cells[k] + n * LANES, plane, (part.value, splat(-0.0)))
+
+
+def row_length(n_strip: int) -> int:
+    """The room that tiles may write to in each row of their sums."""
+    return round_up(n_strip, BAND_UNIT if n_strip >= OUTER_FROM else STRIP)
+
+
 @routine
 def cross_products(
-    a: Pointer, b: Pointer, place: Pointer, sums: Pointer, shape: tuple[int, ...]
+    a: Pointer,
+    b: Pointer,
+    place: Pointer,
+    sums: Pointer,
+    shape: tuple[int, ...],
+    span: tuple[int, int],
 ) -> None:
-    """sums[j, i] += a[i] @ b[j] for i <= j, with j < shape[0] and i < shape[1].
+    """sums[j, i] += a[i] @ b[j] for i <= j, with j < shape[0] and i in a span of range(shape[1]).
 
     The products are summed in float64 within the panel. `sums` is double-double, of shape
-    (2, shape[0], shape[2]); entries beside the wanted ones may be overwritten.
+    (2, shape[0], shape[2]); entries beside the wanted ones may be overwritten. A span begins at a
+    multiple of BAND_UNIT.
     """
-    _triangle(a, b, (a, b), place, sums, shape, False)
+    if shape[1] >= OUTER_FROM:
+        _outer_triangle(a, b, place, sums, shape, span)
+    else:
+        _triangle(a, b, (a, b), place, sums, shape, span, False)
 
 
 @routine
@@ -144,9 +213,10 @@ def exact_cross_products(
     place: Pointer,
     sums: Pointer,
     shape: tuple[int, ...],
+    span: tuple[int, int],
 ) -> None:
     """cross_products in double-double throughout, given the lengths of the columns."""
-    _triangle(a, b, norms, place, sums, shape, True)
+    _triangle(a, b, norms, place, sums, shape, span, True)
 
 
 @inlined
@@ -165,6 +235,15 @@ def column_dot(a: Pointer, b: Pointer, height: Value) -> Value:
         for k, cell in enumerate(sums):
             cell.add_product(a.load(r + k * LANES), b.load(r + k * LANES))
     return across(total([cell.value for cell in sums]))
+
+
+def peak(column: Pointer, place: Pointer) -> Value:
+    """The largest magnitude in a column."""
+    largest = zeros(3)
+    for r in loop(0, place[FILLED], 3 * LANES):
+        for k, cell in enumerate(largest):
+            cell.value = maximum(abs(column.load(r + k * LANES)), cell.value)
+    return across(functools.reduce(maximum, [cell.value for cell in largest]), maximum)
 
 
 def _combine(

@@ -29,6 +29,11 @@ class DoubleDouble:
         return DoubleDouble(parts)
 
     @staticmethod
+    def normalised(parts: np.ndarray) -> DoubleDouble:
+        """From any two arrays that add up to the values."""
+        return DoubleDouble(parts) + DoubleDouble(np.zeros(parts.shape))
+
+    @staticmethod
     def zeros(*shape: int) -> DoubleDouble:
         return DoubleDouble(np.zeros((2, *shape)))
 
@@ -123,6 +128,9 @@ def _elementwise(operation: int, left: DoubleDouble, right: Operand) -> DoubleDo
     if b_rows not in (1, shape[1]) or b_columns not in (1, shape[2]):
         raise ValueError(f"Shapes {left.shape} and {right.shape} do not broadcast.")
     out = np.empty(shape)
-    dd.elementwise(operation, a, b, out)
+    if operation == dd.ADD and a.shape == b.shape:
+        dd.add_arrays(a, b, out)
+    else:
+        dd.elementwise(operation, a, b, out)
     ndim = max(left.parts.ndim, right.parts.ndim)
     return DoubleDouble(out if ndim == 3 else out[:, 0] if ndim == 2 else out[:, 0, 0])

@@ -14,8 +14,8 @@ from fastlin.design.layout import Layout
 from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.svd import singular_values
+from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass
 from fastlin.rows import precision
 from fastlin.rows.block import Block, NotFinite
 from fastlin.system.blas import serial_blas

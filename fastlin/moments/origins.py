@@ -18,18 +18,12 @@ def moved(moments: Moments, old: Design, new: Design) -> Moments:
         return moments
     m, scale, shift = 1 + moments.n_features, moments.scale.copy(), moments.shift.copy()
     sizes = np.abs(shift) + np.sqrt(np.abs(moments.gram.rounded[:, -1]) / moments.weight)
-    scaled = []
     for terms, matrix in blocks:  # the same matrices for u = terms * scale - shift
         matrix = matrix.scaled(np.append(1.0, 1 / scale[terms]))
         size = np.abs(matrix.rounded) @ np.append(1.0, sizes[terms])
         scale[terms] = np.ldexp(1.0, -np.frexp(size)[1])
-        matrix = matrix.scaled(scale[terms, None])
+        matrix, rows = matrix.scaled(scale[terms, None]), DoubleDouble.zeros(len(terms), m)
         centre = matrix @ np.append(1.0, shift[terms])
-        shift[terms], matrix[:, 0] = centre.rounded, centre.parts[1]
-        scaled.append((terms, matrix))
-    change, gram = Rebasing(scaled).of_values, moments.gram.copy()
-    features = change(change(gram[:m, :m].mirrored()).T)
-    gram[:m, :m], gram[:m, m] = DoubleDouble(np.tril(features.parts)), features.diagonal()
-    gram[m:, :m] = change(gram[m:, :m])
-    level_sums = change(moments.level_sums) if moments.levels else moments.level_sums
-    return replace(moments, scale=scale, shift=shift, gram=gram, level_sums=level_sums)
+        shift[terms], rows[:, 0], rows[:, terms] = centre.rounded, centre.parts[1], matrix[:, 1:]
+        moments = moments.substituted(terms, rows)
+    return replace(moments, scale=scale, shift=shift)

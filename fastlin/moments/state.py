@@ -57,8 +57,23 @@ class Moments:
         """The total weight, times scale[0]."""
         return self.gram.parts[0, 0, 0]
 
+    @property
+    def largest_category(self) -> int:
+        return max(range(len(self.levels)), key=lambda k: len(self.levels[k]))
+
+    def overlaps(self, chosen: np.ndarray) -> DoubleDouble:
+        """The weight of the rows that each level shares with each of the chosen levels."""
+        spans, weights = level_ranges(self.levels), self.level_sums[:, 0]
+        shared = DoubleDouble.zeros(weights.shape[0], len(chosen))
+        shared[chosen, np.arange(len(chosen))] = weights[chosen]
+        for (later, earlier), table in self.pairs.items():
+            for own, other, part in (later, earlier, table), (earlier, later, table.T):
+                start, stop = chosen.searchsorted([spans[other].start, spans[other].stop])
+                shared[spans[own], start:stop] = part[:, chosen[start:stop] - spans[other].start]
+        return shared
+
     def used_levels(self) -> list[LevelSet]:
-        weights = [self.level_sums.rounded[rows, 0] for rows in _ranges(self.levels)]
+        weights = [self.level_sums.rounded[rows, 0] for rows in level_ranges(self.levels)]
         return [tuple(compress(own, w > 0)) for own, w in zip(self.levels, weights, strict=True)]
 
     def without_unused_levels(self) -> Moments:
@@ -81,12 +96,15 @@ class Moments:
         if a.levels != b.levels:
             levels = tuple(map(all_levels, a.levels, b.levels))
             a, b = a.with_levels(levels), b.with_levels(levels)
-        if (a.scale != b.scale).any():
+        if a.scale.tobytes() != b.scale.tobytes():
             scale = np.minimum(a._scale_or(b.scale), b._scale_or(a.scale))
             a, b = a.rescaled(scale), b.rescaled(scale)
-        shift = a.shift + (b.shift - a.shift) * (b.weight / (a.weight + b.weight))
-        gram = DoubleDouble.zeros(*a.gram.shape)
-        sums = [side._add_shifted(shift, gram) for side in (a, b)]
+        if a.shift.tobytes() == b.shift.tobytes():
+            shift, gram, sums = a.shift, a.gram + b.gram, [a.level_sums, b.level_sums]
+        else:
+            shift = a.shift + (b.shift - a.shift) * (b.weight / (a.weight + b.weight))
+            gram = DoubleDouble.zeros(*a.gram.shape)
+            sums = [side._add_shifted(shift, gram) for side in (a, b)]
         return Moments(
             a.n_rows + b.n_rows,
             a.scale,
@@ -164,12 +182,26 @@ class Moments:
         dense.add_moved(self.gram.parts, moves, gram)
         return DoubleDouble(mean), DoubleDouble(gram)
 
+    def substituted(self, columns: np.ndarray, matrix: DoubleDouble) -> Moments:
+        """The sums once these features are replaced by matrix @ [1, features], all as u."""
+        m, gram, level_sums = 1 + self.n_features, self.gram.copy(), self.level_sums
+        square = gram[:m, :m].mirrored()
+        rows = matrix @ square.T
+        rows[:, columns] = rows @ matrix.T
+        square[columns], square[:, columns] = rows, rows.T
+        gram[:m, :m], gram[:m, m] = DoubleDouble(np.tril(square.parts)), square.diagonal()
+        gram[m:, columns] = gram[m:, :m] @ matrix.T
+        if self.levels:
+            level_sums = level_sums.copy()
+            level_sums[:, columns] = level_sums[:, :m] @ matrix.T
+        return replace(self, gram=gram, level_sums=level_sums)
+
     def with_levels(self, levels: tuple[LevelSet, ...]) -> Moments:
         """The same sums with levels added, reordered or, if no row has them, left out."""
         if levels == self.levels:
             return self
         picks = list(map(_positions, self.levels, self.used_levels(), levels))
-        starts = [rows.start for rows in _ranges(self.levels)]
+        starts = [rows.start for rows in level_ranges(self.levels)]
         rows = [
             np.where(pick < 0, -1, pick + start) for pick, start in zip(picks, starts, strict=True)
         ]
@@ -193,19 +225,12 @@ class Moments:
 
         gram = DoubleDouble.zeros(len(scale), m + 1)
         gram[np.ix_(places, np.append(places[:n_numeric], m))] = self.gram
-        indicated = layout.level_values > 0
+        indicated = np.flatnonzero(layout.level_values > 0)
         terms, sums = 1 + layout.level_terms[indicated], self.level_sums[indicated]
         gram[np.ix_(places, terms)] = sums.T
         gram[np.ix_(terms, places[:n_numeric])] = sums[:, :n_numeric]
-        gram[terms, terms] = gram[terms, m] = sums[:, 0]
-        spans = _ranges(self.levels)
-        for columns, table in self.pairs.items():
-            used = [indicated[spans[column]] for column in columns]
-            rows, others = (
-                1 + layout.level_terms[spans[c]][u] for c, u in zip(columns, used, strict=True)
-            )
-            gram[np.ix_(rows, others)] = block = table[np.ix_(*used)]
-            gram[np.ix_(others, rows)] = block.T
+        gram[np.ix_(terms, terms)] = self.overlaps(indicated)[indicated]
+        gram[terms, m] = sums[:, 0]
         precision = np.zeros(layout.n_terms)
         precision[layout.numeric] = self.precision
         return Moments(
@@ -213,7 +238,12 @@ class Moments:
         )
 
 
-def _ranges(levels: Sequence[LevelSet]) -> list[slice]:
+def rows_per_part(row_length: int) -> int:
+    """Of a matrix that threads share for a light pass."""
+    return (1 << 17) // row_length + 1
+
+
+def level_ranges(levels: Sequence[LevelSet]) -> list[slice]:
     ends = np.cumsum([len(own) for own in levels]).tolist()
     return [slice(end - len(own), end) for own, end in zip(levels, ends, strict=True)]
 

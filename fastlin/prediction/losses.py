@@ -11,8 +11,8 @@ import numpy as np
 
 from fastlin.design.categories import LevelSet, listing, look_up, recode
 from fastlin.kernels import links
+from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass
 from fastlin.prediction.linear import LinearMap, Scores
 from fastlin.rows.block import Block
 from fastlin.rows.keyed import merge_by_key

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from fastlin.design.categories import LevelSet, all_levels, union
 from fastlin.rows.block import Block
-from fastlin.rows.passes import Pass, Preview, State
+from fastlin.rows.passes import Pass, State
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -83,18 +83,3 @@ class KeyedPass(Pass[Grouped]):
             if retry:
                 again[key] = retry
         return finished, self.with_passes(None, again) if again else None
-
-
-class KeyedPreview:
-    """One key's share of a chunk, as its samples show it."""
-
-    def __init__(self, chunk: Preview, task: KeyedPass, key: Hashable, share: float) -> None:
-        self._chunk, self._task, self._key, self._share = chunk, task, key, share
-        self.n_rows, self.width = int(chunk.n_rows * share), chunk.width
-        self.has_codes = chunk.has_codes
-
-    def sample(self, n_rows: int) -> Block:
-        # Rounding up to a power of two lets keys of like size share one sample.
-        sample = self._chunk.sample(1 << int(n_rows / self._share).bit_length())
-        parts = dict(self._task.parts(sample)) if sample.n_rows else {}
-        return parts.get(self._key, Block(0, []))

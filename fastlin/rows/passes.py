@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -23,6 +24,25 @@ class Preview(Protocol):
 
     def sample(self, n_rows: int) -> Block:
         """About that many rows, evenly spaced. It is empty if one of them is at fault."""
+
+
+class Excerpt:
+    """A preview from a block, which may stand for more rows than it has."""
+
+    def __init__(self, block: Block, n_rows: int = 0) -> None:
+        self._block, self.n_rows = block, n_rows or block.n_rows
+        self.width, self.has_codes = block.n_numeric + 2, bool(block.codes)
+
+    def sample(self, n_rows: int) -> Block:
+        block = self._block
+        rows = np.arange(0, block.n_rows, sampling_step(block.n_rows, n_rows))
+        return block.select(rows if block.rows is None else block.rows[rows])
+
+
+def sampling_step(n_rows: int, wanted: int) -> int:
+    """One without small factors, so that it does not fall in with hours, days or months."""
+    steps = range(max(n_rows // wanted, 1), 0, -1)
+    return next(step for step in steps if step < 11 or math.gcd(step, 2 * 3 * 5 * 7) == 1)
 
 
 class Pass(Generic[State]):

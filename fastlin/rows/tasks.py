@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.encoder import Encoder
-from fastlin.rows.passes import Pass, RowRule, State, run_reviewed
+from fastlin.rows.passes import Pass, RowRule, State, run_reviewed, sampling_step
 from fastlin.system.limits import memory_limit
 from fastlin.system.threads import reduce_tasks, thread_count, using_threads
 
@@ -59,9 +58,7 @@ class Tasks:
         return self._rows if rows == slice(0, self.n_rows) else self._rows.take(rows)
 
     def sample(self, n_rows: int) -> Block:
-        # A step without small factors does not fall in with the hours, days or months of a table.
-        steps = itertools.count(max(self.n_rows // n_rows, 1))
-        step = next(step for step in steps if math.gcd(step, 2 * 3 * 5 * 7) == 1)
+        step = sampling_step(self.n_rows, n_rows)
         if step not in self._samples:
             self._samples[step] = Block(0, [])
             with contextlib.suppress(ValueError):  # the tasks will report the first fault

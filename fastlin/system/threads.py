@@ -53,9 +53,22 @@ class using_threads:
         _allowed_jobs.reset(self._token)
 
 
-def run_parts(task: Callable[[int], None], n_tasks: int) -> None:
-    """`run_tasks` with the threads that `using_threads` allows, or within a task on its own."""
-    run_tasks(task, n_tasks, thread_count(_allowed_jobs.get()))
+def allowed_threads() -> int:
+    """As `using_threads` says. A task that runs beside others has only its own."""
+    return thread_count(_allowed_jobs.get())
+
+
+def run_parts(task: Callable[[int, int], Result], length: int, step: int) -> list[Result]:
+    """task(start, stop) for consecutive parts of range(length), on the allowed threads."""
+    if length <= step:
+        return [task(0, length)]
+    results: list[Any] = list(range(0, length, step))
+
+    def run(index: int) -> None:
+        results[index] = task(index * step, min(index * step + step, length))
+
+    run_tasks(run, len(results), allowed_threads())
+    return results
 
 
 _Call = tuple[Callable[[], Any], Future[Any]]

@@ -428,7 +428,7 @@ def test_thousands_of_indicators_are_announced_before_any_sum(command, monkeypat
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastlin.moments.summing.MomentsPass.summarise", interrupt)
+    monkeypatch.setattr("fastlin.moments.passes.MomentsPass.planned", interrupt)
     rows = "x,tail,y\n" + "".join(f"{i},N{i % 2500},{i % 7}\n" for i in range(9000))
     err = command("fit big.csv --target y", big=rows)[2]
     assert "2,500 of them for 'tail'" in err and "--features" in err

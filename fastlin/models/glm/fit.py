@@ -15,6 +15,7 @@ from fastlin.models.glm.newton import Curvature, Minimum, Outcome, minimise
 from fastlin.models.glm.objective import LogisticObjective
 from fastlin.models.glm.passes import FeaturesPass
 from fastlin.models.glm.separation import Limit, approach_limit
+from fastlin.moments.passes import MomentsPass
 from fastlin.prediction.linear import LinearMap
 from fastlin.rows.passes import Rows
 from fastlin.rows.sample import DrawPass, joined
@@ -114,7 +115,7 @@ def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
 
 
 def _coordinates(rows: Rows, problem: Problem, factors: np.ndarray | None) -> Coordinates:
-    moments = rows.reduce(FeaturesPass(factors=factors))
+    moments = rows.reduce(MomentsPass() if factors is None else FeaturesPass(factors=factors))
     assert moments is not None
     return Coordinates(problem, moments.expanded(problem.layout), rows)
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from fastlin.design.layout import Layout
 from fastlin.kernels import logistic
-from fastlin.kernels.cpu import STRIP
-from fastlin.kernels.panel import round_up
+from fastlin.kernels.tiles import row_length
 from fastlin.linalg.double_double import DoubleDouble
+from fastlin.moments.passes import MomentsPass, merge_pairs, weighted_moments
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass, merge_pairs, weighted_moments
 from fastlin.prediction.linear import LinearMap
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.passes import Pass, Preview, RowRule
@@ -51,7 +51,7 @@ class LikelihoodPass(Pass[LikelihoodSums]):
         width = model[1].shape[1]
         fused = self.hessian and not (self.precise or block.codes)
         n_columns = 2 * n_scores + 1 + width * fused
-        reader, padded = block.feature_reader(n_columns), round_up(width, STRIP)
+        reader, padded = block.feature_reader(n_columns), row_length(width)
         gradient, by_level = np.zeros((2, n_scores, padded)), np.zeros(model[3].shape)
         curvatures = np.zeros((fused * n_scores * (n_scores + 1) // 2, 2, width, padded))
         by_row = (
@@ -134,7 +134,10 @@ class FeaturesPass(MomentsPass):
     factors: np.ndarray | None = None
 
     def summarise(self, block: Block) -> Moments:
-        return super().summarise(block.weigh_classes(self.factors))
+        return MomentsPass().summarise(block.weigh_classes(self.factors))
+
+    def planned(self, chunk: Preview) -> Pass[Any]:
+        return self  # a sample would lack these weights, so each block plans for itself
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from fastlin.linalg.double_double import DoubleDouble
 from fastlin.models.least_squares.fit import COEFFICIENT_OVERFLOWS
 from fastlin.models.least_squares.svd import column_space, solve_in_span
 from fastlin.moments.noise import PIVOT_SLACK
-from fastlin.moments.summing import MomentsPass
+from fastlin.moments.passes import MomentsPass
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.passes import Rows
 from fastlin.rows.precision import UNKNOWN

@@ -32,8 +32,8 @@ from fastlin.models.least_squares.fit import (
 from fastlin.models.least_squares.table import GaussianNoise, inverse_cross_products, linear_summary
 from fastlin.models.least_squares.validation import Validation
 from fastlin.models.least_squares.wide_fit import fit_if_wide
+from fastlin.moments.passes import MomentsPass, require_solver
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass, require_solver
 from fastlin.prediction.linear import LinearMap, PreciseLinearMap
 from fastlin.prediction.losses import Errors, ErrorsPass
 from fastlin.prediction.quadratic import Interval

@@ -14,8 +14,8 @@ from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import Dependencies, undetermined
 from fastlin.linalg.svd import singular_values
 from fastlin.moments.noise import Suspects, Targets
+from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import CHECKED, UNCHECKED, Moments
-from fastlin.moments.summing import MomentsPass
 from fastlin.rows.passes import State
 
 # Unchecked float64 sums leave at most a digit or two of a column this nearly dependent.

@@ -13,8 +13,8 @@ from fastlin.linalg.double_double import DoubleDouble
 from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares
 from fastlin.models.least_squares.left_out_pass import LeaveOneOutPass, LeverageRows, PenaltyGrid
 from fastlin.models.least_squares.table import inverse_cross_products
+from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import EXACT, Moments
-from fastlin.moments.summing import MomentsPass
 from fastlin.rows.block import Block
 from fastlin.rows.passes import Rows
 from fastlin.system.blas import serial_blas

@@ -12,8 +12,8 @@ from fastlin.models.least_squares.among_rows import fit_among_rows
 from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares, with_enough_digits
 from fastlin.models.least_squares.small import solve_small
 from fastlin.models.least_squares.svd import solve_by_svd, truncated_solution
+from fastlin.moments.passes import MomentsPass, require_solver
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass, require_solver
 from fastlin.rows import precision
 from fastlin.rows.block import Block
 from fastlin.rows.sweep import Sweep

@@ -40,11 +40,10 @@ def solve_small(
     sums = gram.new_sums(reader.width, 1 + p)
     gram.add_exact(
         reader.table,
-        0,
-        n,
+        (0, n, 1, 0, 1 + p),
         gram.identity_frame(reader.width),
         1 + p,
-        *gram.exact_scratch(reader),
+        np.zeros((1, gram.slot_size(reader, True))),
         sums,
         NO_LEVELS,
     )

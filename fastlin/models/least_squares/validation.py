@@ -26,8 +26,8 @@ from fastlin.models.least_squares.leave_one_out import (
 )
 from fastlin.models.least_squares.wide_fit import few_rows, fit_wide, left_open
 from fastlin.moments.factored import FewRows
+from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import MomentsPass
 from fastlin.prediction.linear import LinearMap
 from fastlin.prediction.losses import Errors, ErrorsPass, explained_share
 from fastlin.rows.folds import RowNumbersPass

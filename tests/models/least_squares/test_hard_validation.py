@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 
 import fastlin
 from fastlin import LinearRegression, RankWarning, Ridge, RidgeCV, cross_validate, evaluate
-from fastlin.moments.summing import MomentsPass
+from fastlin.moments.passes import MomentsPass
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -104,11 +104,11 @@ def test_ridge_cv_keeps_the_digits_of_faint_coefficients(cv, faint):
 
 
 def test_folds_are_summed_exactly_only_if_their_coefficients_are_faint(faint, monkeypatch):
-    solvers, summarise = set(), MomentsPass.summarise
+    solvers, planned = set(), MomentsPass.planned
     monkeypatch.setattr(
         MomentsPass,
-        "summarise",
-        lambda own, block: solvers.add(own.solver) or summarise(own, block),
+        "planned",
+        lambda own, chunk: solvers.add(own.solver) or planned(own, chunk),
     )
     terms, y = np.tile(faint[0], (2, 1)), np.tile(faint[1], 2)
     cross_validate(LinearRegression(), terms, y + terms[:, 0], cv=2)
