@@ -51,7 +51,7 @@ from fastlin.kernels.simd import (
     zeros,
 )
 from fastlin.kernels.survey import FRAME_ROWS, LARGEST, SCALE, SHIFT, ZERO
-from fastlin.kernels.swaps import Recipe, swap
+from fastlin.kernels.swaps import swap
 from fastlin.kernels.tiles import (
     column_dot,
     cross_products,
@@ -151,20 +151,20 @@ def add_rounded(
     slots: np.ndarray,
     sums: np.ndarray,
     levels: Levels,
-    recipe: Recipe,
+    recipe: tuple[np.ndarray, ...],
     aside: np.ndarray,
 ) -> bool:
-    """Add rows in float64, after the recipe's swaps. Return whether tiny values were met."""
+    """Add rows in float64, after a `Recipe`'s swaps. Return whether tiny values were met."""
     (start, stop, packs, first, last), tiny = share, False
     place, mask, shape = new_place(table), new_column(), (frame.shape[1], n_leading, sums.shape[2])
     turns = tile_turns((shape[0], last), table[HEIGHT], FAST_WIDTH)
-    turns += (len(levels[0]) * shape[0] * 3 + len(recipe.inputs)) * table[HEIGHT] // LANES**2
+    turns += (len(levels[0]) * shape[0] * 3 + len(recipe[2])) * table[HEIGHT] // LANES**2
     for top in range(start, stop, table[HEIGHT]):
         z = at(slots, top // table[HEIGHT] % len(slots) * slots.shape[1])
         height = locate(table, top, stop, 1, place, mask)
         if packs:
             plan_prefetch(table, top + height if last else table[N_ROWS], turns, place)
-            if len(recipe.columns):
+            if len(recipe[0]):
                 tiny |= _pack_swapped(table, frame, recipe, place, mask, z, at(aside, top))
             else:
                 tiny |= pack_rooted(table, frame, place, mask, z)

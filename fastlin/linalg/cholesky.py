@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from fastlin.kernels import dense
+from fastlin.kernels import cholesky as kernels
+from fastlin.linalg import blocked
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.system.blas import serial_blas
 
 # A column is a combination of others if all but this share of its length is.
 RANK_TOLERANCE = 1e-13
 _STEPS_PER_CALL = 32
-_LAPACK_ORDER = 128  # above this, LAPACK with refinement measures faster
-_LAPACK_CONDITION = 1e7  # each refinement then gains about eight digits
+LARGEST_EXACT_ORDER = 128  # above this, float64 with refinement measures faster
+_REFINABLE_CONDITION = 1e10  # as a loose bound: each refinement then gains six digits or more
 
 
 def noise_floor(
@@ -27,8 +28,32 @@ def noise_floor(
     """
     both = np.empty((2, len(squares)))
     both[0], both[1] = squares, offset_squares
-    dense.noise_floor(both, tolerance)
+    kernels.noise_floor(both[0], both[1], tolerance, both[0])
     return both[0]
+
+
+class Symmetric:
+    """A double-double matrix of which only the lower triangle is read."""
+
+    def __init__(self, lower: DoubleDouble) -> None:
+        self.lower = lower
+
+    def diagonal(self) -> np.ndarray:
+        return self.lower.rounded.diagonal()
+
+    def add_to_diagonal(self, values: np.ndarray) -> None:
+        self.lower[np.diag_indices(len(values))] += values
+
+    def times(self, rows: DoubleDouble) -> DoubleDouble:
+        """rows @ the matrix."""
+        matrix, product = self.lower.parts, np.zeros(rows.parts.shape)
+        matrix = matrix if matrix.strides[2] == 8 else np.ascontiguousarray(matrix)
+        kernels.subtract_symmetric(matrix, np.ascontiguousarray(rows.parts), product)
+        return DoubleDouble(-product)
+
+    def factorise(self, floor: np.ndarray) -> Cholesky | None:
+        """None if only the dense form of this matrix can decide its rank."""
+        return Cholesky(self.lower, floor)
 
 
 class Cholesky:
@@ -39,37 +64,42 @@ class Cholesky:
         p = len(floor)
         self.floor, self.squares = floor, matrix.rounded.diagonal()
         self.unexplained = np.zeros(p)  # the squares that the kept columns leave of dropped ones
-        self._matrix: DoubleDouble | None = (
-            None  # set if L is only float64, so that solves need refining
-        )
-        if p > _LAPACK_ORDER and self._factorise_in_float64(matrix):
+        self._matrix: Symmetric | None = None  # set if L is only float64, so solves need refining
+        if p > LARGEST_EXACT_ORDER and self._factorise_in_float64(matrix):
             return
         self.lower, self.order = np.zeros((2, p, p)), np.empty(p, np.int64)
         rest = np.empty((2, p))
-        arrays = np.ascontiguousarray(matrix.parts), floor, self.lower, self.order, rest
+        arrays = np.ascontiguousarray(matrix.parts), 0, floor, self.lower, self.order, rest
         self.rank = stop = 0
         while self.rank == stop < p:  # in stages, to let Ctrl-C through
             stop = min(stop + _STEPS_PER_CALL, p)
-            self.rank = dense.factorise(*arrays, self.rank, stop, in_order)
+            self.rank = kernels.factorise(*arrays, self.rank, stop, in_order)
         self.unexplained = rest[0]
 
     def _factorise_in_float64(self, matrix: DoubleDouble) -> bool:
         if not np.isfinite(self.floor).all():
             return False
-        lengths = np.sqrt(self.squares)
-        unit = np.tril(matrix.rounded)
-        unit /= lengths
-        unit /= lengths[:, None]
-        magnitudes = np.abs(unit)
-        norm = (magnitudes.sum(axis=0) + magnitudes.sum(axis=1)).max() - 1
-        with serial_blas(len(unit)):
-            upper, failed = lapack.dpotrf(unit.T, overwrite_a=True, clean=False)
-            if failed or lapack.dpocon(upper, norm)[0] * _LAPACK_CONDITION < 1:
-                return False
-        upper *= lengths
-        self.lower, self._matrix = upper.T[None], matrix.mirrored()
-        self.order, self.rank = np.arange(len(unit)), len(unit)
+        p, lower = len(self.floor), np.array(matrix.rounded, order="C")
+        if not blocked.factorise(lower):
+            return False
+        self.lower, lengths = lower[None], np.sqrt(self.squares)
+        # Two steps of inverse iteration bound the condition, as no eigenvalue exceeds p.
+        vector = np.sin(np.arange(1.0, p + 1) ** 2)
+        for _ in range(2):
+            vector /= np.linalg.norm(vector)
+            vector = self._solve_in_float64((vector * lengths)[None])[0] * lengths
+        if not p * np.linalg.norm(vector) < _REFINABLE_CONDITION:
+            return False
+        self._matrix, self.order, self.rank = Symmetric(matrix), np.arange(p), p
         return True
+
+    @classmethod
+    def found(cls, lower: np.ndarray, order: np.ndarray, columns: np.ndarray) -> Cholesky:
+        """Of full rank, from a kernel. `columns` begins with the squares, floor and unexplained."""
+        factor = cls.__new__(cls)
+        factor.lower, factor.order, factor.rank, factor._matrix = lower, order, len(order), None
+        factor.squares, factor.floor, factor.unexplained = columns[0], columns[1], columns[2]
+        return factor
 
     @property
     def kept(self) -> np.ndarray:
@@ -86,25 +116,34 @@ class Cholesky:
     def root(self) -> np.ndarray:
         """R, of shape (rank, p), with R'R = matrix."""
         root = np.empty((self.rank, len(self.order)))
-        root[:, self.order] = self.lower[0, :, : self.rank].T
+        lower = self.lower[0, :, : self.rank]
+        root[:, self.order] = (np.tril(lower) if self._matrix else lower).T
         return root
 
     def solve(self, rows: DoubleDouble) -> DoubleDouble:
         """For each row b, the x with matrix @ x = b that is 0 in the dropped columns."""
         if self._matrix is not None:
             x = DoubleDouble.of(self._solve_in_float64(rows.rounded))
-            for _ in range(3):
-                x += self._solve_in_float64((rows - x @ self._matrix.T).rounded)
+            weights = np.sqrt(self.squares)
+            for _ in range(4):
+                change = self._solve_in_float64((rows - self._matrix.times(x)).rounded)
+                x += change
+                moved, size = (np.abs(own * weights).max(axis=1) for own in (change, x.rounded))
+                if (moved <= 1e-14 * size).all():  # the next change would be its square
+                    break
             return x
         kept, x = self.kept, DoubleDouble.zeros(*rows.shape)
         solved = rows.parts.take(kept, axis=2)
-        dense.substitute(self.lower, True, True, solved)
+        kernels.substitute(self.lower, True, True, solved)
         x.parts[:, :, kept] = solved
         return x
 
     def _solve_in_float64(self, rows: np.ndarray) -> np.ndarray:
-        with serial_blas(self.rank):
-            return lapack.dpotrs(self.lower[0].T, rows.T)[0].T
+        upper = self.lower[0].T
+        with serial_blas(len(upper)):
+            if len(rows) != 1:
+                return lapack.dpotrs(upper, rows.T)[0].T
+            return blas.dtrsv(upper, blas.dtrsv(upper, rows[0], trans=1))[None]
 
     def whitener(self) -> np.ndarray:
         """L^-1, as (rank, p): its product with x has the squared length x' matrix^-1 x."""
@@ -112,7 +151,7 @@ class Cholesky:
             with serial_blas(self.rank):
                 return np.tril(lapack.dtrtri(self.lower[0].T)[0].T)
         inverse = DoubleDouble.of(np.eye(self.rank))
-        dense.substitute(self.lower, False, True, inverse.parts)
+        kernels.substitute(self.lower, False, True, inverse.parts)
         whitener = np.zeros((self.rank, len(self.order)))
         whitener[:, self.kept] = inverse.rounded
         return whitener
@@ -129,8 +168,10 @@ class Cholesky:
         parts = np.ascontiguousarray(self.lower[:, self.rank :, : self.rank])
         combination = np.zeros((len(self.dropped), len(self.order)))
         if parts.size:
-            dense.substitute(self.lower, False, True, parts)
-            shares = parts[0] ** 2 * self.squares[self.kept]
-            noise = np.maximum(self.floor, 1e-20 * self.squares)[self.dropped, None]
-            combination[:, self.kept] = np.where(shares > noise, parts[0], 0.0)
-        return combination
+            kernels.substitute(self.lower, False, True, parts)
+            combination[:, self.kept] = parts[0]
+        return self._above_noise(combination)
+
+    def _above_noise(self, combination: np.ndarray) -> np.ndarray:
+        noise = np.maximum(self.floor, 1e-20 * self.squares)[self.dropped, None]
+        return np.where(combination**2 * self.squares > noise, combination, 0.0)

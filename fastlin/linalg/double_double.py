@@ -101,6 +101,11 @@ class DoubleDouble:
         dd.subtract_dots(_as_matrix(a), _as_matrix(b), result)
         return DoubleDouble(result)
 
+    def sqrt(self) -> DoubleDouble:
+        """One step of Newton's method doubles float64's digits."""
+        root = DoubleDouble.of(np.sqrt(self.rounded))
+        return (root + self / root).scaled(0.5)
+
     def sum(self) -> DoubleDouble:
         """The sums along the last axis."""
         return self @ np.ones(self.shape[-1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from fastlin.linalg.cholesky import Cholesky
+from fastlin.linalg.cholesky import Cholesky, Symmetric
 from fastlin.linalg.double_double import DOUBLE, DoubleDouble
 from fastlin.system.blas import serial_blas
 
@@ -15,6 +15,7 @@ from fastlin.system.blas import serial_blas
 HARMLESS = 1e-6
 # Below these shares of the noise and of the fitted values, a move is not even worth mending.
 _UNNOTICED, _ROUNDED = 1e-20, 1e-28
+_MANY_COLUMNS = 200  # too many for an equation each
 
 
 def shortest_solution(equations: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ class Dependencies:
 
     dropped: np.ndarray
     combination: np.ndarray
-    scatter: DoubleDouble  # mirrored
+    scatter: Symmetric
     factor: Cholesky  # of the scatter
     scale: np.ndarray  # these columns are the user's times this
     precision: np.ndarray
@@ -84,12 +85,12 @@ class Dependencies:
 
     def _squares(self, beta: DoubleDouble) -> np.ndarray:
         """Of the values that these coefficients give."""
-        squares = (beta * (beta @ self.scatter.T)).sum().rounded
+        squares = (beta * self.scatter.times(beta)).sum().rounded
         return np.abs(squares) + ((beta @ self.anchor[1]).rounded ** 2 if self.anchor else 0.0)
 
     def _refitted(self, beta: DoubleDouble, basic: DoubleDouble) -> DoubleDouble:
         """With the kept columns making up, in double-double, for what the dropped ones add."""
-        beta = beta + self.factor.solve((basic - beta) @ self.scatter.T)
+        beta = beta + self.factor.solve(self.scatter.times(basic - beta))
         if self.anchor:
             column, levels = self.anchor
             beta[:, column] += (basic - beta) @ levels / levels[column]
@@ -101,9 +102,13 @@ def _spread_over_dependents(
 ) -> np.ndarray:
     """The shortest coefficients with the same fit as `basic` if the dependencies are exact."""
     involved = np.flatnonzero(combination.any(axis=0))
-    equations = np.hstack([np.eye(len(involved)), combination[:, involved].T])
-    coef = basic.copy()
-    coef[:, np.append(involved, dropped)] = shortest_solution(equations, basic[:, involved])
+    coef, both = basic.copy(), np.append(involved, dropped)
+    if len(involved) > max(_MANY_COLUMNS, 4 * len(dropped)):  # take away the part in the null space
+        null = np.hstack([combination[:, involved], -np.eye(len(dropped))])
+        coef[:, both] -= shortest_solution(null, np.einsum("kj,dj->kd", basic[:, both], null))
+    else:
+        equations = np.hstack([np.eye(len(involved)), combination[:, involved].T])
+        coef[:, both] = shortest_solution(equations, basic[:, involved])
     return coef
 
 

@@ -16,6 +16,7 @@ from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.svd import singular_values
 from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import Moments
+from fastlin.moments.summing import exact_products
 from fastlin.rows import precision
 from fastlin.rows.block import Block, NotFinite
 from fastlin.system.blas import serial_blas
@@ -40,10 +41,8 @@ class FactoredMoments:
         # One more row moves the products from the means to the shift.
         rows = DoubleDouble.zeros(self.root.shape[0] + 1, width)
         rows[:-1] = self.root[:, :width]
-        rows[-1] = margins.gram[1:, 0] / _square_root(margins.gram[:1, 0])
-        high, low = rows.parts
-        block = Block(len(high), [high[:, :p]], [high[:, p:]], low=((0, low),))
-        gram = MomentsPass("exact").summarise(block).rescaled(np.ones(1 + width)).uncentred()[1]
+        rows[-1] = margins.gram[1:, 0] / margins.gram[:1, 0].sqrt()
+        gram = exact_products(rows, width - p)
         gram[:, 0], gram[0, -1] = margins.gram[:, 0], margins.gram[0, -1]
         return replace(margins, gram=gram, precision=self.precision)
 
@@ -103,14 +102,8 @@ class FewRows:
         rows = DoubleDouble.of(np.hstack([np.hstack(columns) * margins.scale[1:], indicators]))
         rows = rows - np.pad(margins.shift[1:], (0, indicators.shape[1])) - means
         weights = np.maximum(block.existing_weights() * margins.scale[0], 1e-300)
-        root = _along_principal_axes(rows * _square_root(DoubleDouble.of(weights))[:, None])
+        root = _along_principal_axes(rows * DoubleDouble.of(weights).sqrt()[:, None])
         return FactoredMoments(margins, root, block.features[0].shape[1], self.precision)
-
-
-def _square_root(values: DoubleDouble) -> DoubleDouble:
-    """One step of Newton's method doubles float64's digits."""
-    root = DoubleDouble.of(np.sqrt(values.rounded))
-    return (root + values / root).scaled(0.5)
 
 
 def _along_principal_axes(rows: DoubleDouble) -> DoubleDouble:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fastlin.kernels import dense
+from fastlin.kernels import regression
 from fastlin.linalg.cholesky import Cholesky
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.moments import tiny
@@ -97,11 +97,21 @@ def may_hold_noise(
 
     `factor` is a pivoted one, of the scatter of these terms (by default in order) over `divisor`.
     """
-    kept = factor.kept if terms is None else terms[factor.kept]
-    clearance, least_size = dense.clearance(
-        moments.gram.parts, (moments.scale, moments.shift), moments.precision, factor.lower, kept
+    kept, squares = factor.kept, factor.squares.copy()
+    if terms is not None:
+        kept, squares[terms] = terms[kept], factor.squares
+    frame, least_pivot = (moments.scale, moments.shift), factor.pivots().min(initial=1)
+    found = regression.clearance(
+        moments.gram.parts, frame, moments.precision, kept, squares, least_pivot
     )
-    if clearance * divisor < PIVOT_SLACK * factor.rank:
+    return lacks_clearance(moments, factor.rank, *found, divisor)
+
+
+def lacks_clearance(
+    moments: Moments, rank: int, clearance: float, least_size: float, divisor: float = 1.0
+) -> bool:
+    """Judge what `kernels.regression.clearance` found."""
+    if clearance * divisor < PIVOT_SLACK * rank:
         return True
     least_size *= divisor**0.5
     if least_size >= NEVER_NOISE:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlin.design.categories import LevelSet
-from fastlin.kernels import dense, survey
+from fastlin.kernels import states, survey
 from fastlin.kernels.levels import pair_entries
 from fastlin.kernels.swaps import Recipe
 from fastlin.linalg.cholesky import RANK_TOLERANCE
@@ -144,7 +144,7 @@ class _RoundedPass(Pass[_Trial]):
         plan = self
         for _ in range(_SAMPLE_ROUNDS):
             moments, floors = sample.rounded(plan._recipe), plan.swaps.floors
-            if sample.verdict >= dense.OUT_OF_RANGE:
+            if sample.verdict >= states.OUT_OF_RANGE:
                 break
             if explained_squares(moments, floors, _HEADROOM / 2 * margin) is not None:
                 limited = replace(plan, swaps=plan.swaps.limited(moments))
@@ -173,7 +173,7 @@ class _RoundedPass(Pass[_Trial]):
     def summarise(self, block: Block) -> _Trial:
         summing = Summing(block, self.frame)
         rounded = summing.rounded(self._recipe)
-        if summing.verdict >= dense.OUT_OF_RANGE:
+        if summing.verdict >= states.OUT_OF_RANGE:
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):
             return _Trial(rounded, None)

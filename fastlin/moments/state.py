@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlin.design.categories import LevelSet, all_levels, listing, look_up
 from fastlin.design.layout import Layout
-from fastlin.kernels import dense
+from fastlin.kernels import states
+from fastlin.linalg.cholesky import Symmetric
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.rows.precision import UNKNOWN
+from fastlin.system.threads import run_parts
 
 # How the products were summed: all in double-double or by QR; some in float64, where the columns
 # were found to be well conditioned; or in float64 regardless.
 EXACT, CHECKED, UNCHECKED = range(3)
 
-_NO_SUMS = DoubleDouble.zeros(0, 0)
+_NO_SUMS, _THE_MEAN = DoubleDouble.zeros(0, 0), np.zeros(0)
+
+
+class Scatter(NamedTuple):
+    """Cross-products about the means of [1, X, Y], or about means that count as 0."""
+
+    mean: DoubleDouble
+    xx: Symmetric
+    xy: DoubleDouble  # (targets, features)
+    yy: DoubleDouble
 
 
 @dataclass(slots=True)
@@ -27,7 +40,7 @@ class Moments:
     """Sums of (w * scale[0]) * u_i * u_j, where u_0 = 1 and u_j = z_j * scale[j] - shift[j].
 
     The columns z are the numeric features, then the targets. Scales are powers of two that keep
-    squares in range, and shifts lie near the means. `gram` is laid out as `kernels.dense` says.
+    squares in range, and shifts lie near the means. `gram` is laid out as `kernels.states` says.
     Categorical columns add the sums of u by level, and the weight of each pair of levels.
     """
 
@@ -81,9 +94,9 @@ class Moments:
 
     def for_target(self, target: int) -> Moments:
         """Without the other targets. Categorical columns must have been expanded."""
-        kept = np.append(np.arange(1 + self.n_features), 1 + self.n_features + target)
+        kept, dense = np.r_[: 1 + self.n_features, 1 + self.n_features + target], self.dense()
         return replace(
-            self, scale=self.scale[kept], shift=self.shift[kept], gram=self.gram[kept].copy()
+            dense, scale=self.scale[kept], shift=self.shift[kept], gram=dense.gram[kept].copy()
         )
 
     def merge(self, other: Moments) -> Moments:
@@ -102,9 +115,10 @@ class Moments:
         if a.shift.tobytes() == b.shift.tobytes():
             shift, gram, sums = a.shift, a.gram + b.gram, [a.level_sums, b.level_sums]
         else:
-            shift = a.shift + (b.shift - a.shift) * (b.weight / (a.weight + b.weight))
-            gram = DoubleDouble.zeros(*a.gram.shape)
-            sums = [side._add_shifted(shift, gram) for side in (a, b)]
+            shift, gram = np.empty(len(a.shift)), DoubleDouble.zeros(*a.gram.shape)
+            first, second = ((own.gram.parts[None], own.shift[None]) for own in (a, b))
+            states.merge(first, second, (gram.parts[None], shift[None]), np.empty((4, len(shift))))
+            sums = [side._level_sums_about(shift) for side in (a, b)]
         return Moments(
             a.n_rows + b.n_rows,
             a.scale,
@@ -146,24 +160,32 @@ class Moments:
     def with_room_for(self, penalty: float, per_weight: bool = False) -> Moments:
         """Tiny columns are scaled up so far that a penalty in the user's units could overflow."""
         size = math.frexp(penalty)[1] + (0 if per_weight else math.frexp(self.scale[0])[1])
-        scale, m = self.scale.copy(), 1 + self.n_features
-        scale[1:m] = np.minimum(scale[1:m], 2.0 ** min(200 - size // 2, 1000))
-        return self if (scale == self.scale).all() else self.rescaled(scale)
+        largest, m = 2.0 ** min(200 - size // 2, 1000), 1 + self.n_features
+        if max(self.scale[1:m].tolist(), default=0) <= largest:
+            return self
+        scale = self.scale.copy()
+        scale[1:m] = np.minimum(scale[1:m], largest)
+        return self.dense().rescaled(scale)
 
-    def _add_shifted(self, shift: np.ndarray, gram: DoubleDouble) -> DoubleDouble:
-        """Add the cross-products about another shift to `gram`, and return the level sums."""
-        moves = np.empty((4, len(shift)))
-        dense.difference(self.shift, shift, moves)
-        dense.add_moved(self.gram.parts, moves, gram.parts)
-        if not self.levels:
-            return _NO_SUMS
-        return self.level_sums + self.level_sums[:, :1] * DoubleDouble(moves[:2])
+    def _moves(self, point: np.ndarray) -> np.ndarray:
+        moves = np.empty((4, len(self.shift)))
+        states.plan_move(self.gram.parts, self.shift, point, moves)
+        return moves
+
+    def _moved(self, moves: np.ndarray) -> DoubleDouble:
+        parts, moved = self.gram.parts, np.zeros(self.gram.parts.shape)
+        add = functools.partial(states.add_moved, parts, moves, moved)
+        run_parts(add, parts.shape[1], rows_per_part(parts.shape[2]))
+        return DoubleDouble(moved)
 
     def about(self, point: np.ndarray) -> DoubleDouble:
         """The cross-products about a point, in scaled units."""
-        gram = DoubleDouble.zeros(*self.gram.shape)
-        self._add_shifted(point, gram)
-        return gram
+        return self._moved(self._moves(point))
+
+    def _level_sums_about(self, point: np.ndarray) -> DoubleDouble:
+        if not self.levels:
+            return _NO_SUMS
+        return self.level_sums + self.level_sums[:, :1] * DoubleDouble(self._moves(point)[:2])
 
     def norms(self) -> np.ndarray:
         """The roots of the columns' weighted squares about 0, in scaled units."""
@@ -176,11 +198,17 @@ class Moments:
 
     def centred(self) -> tuple[DoubleDouble, DoubleDouble]:
         """The means of u + shift, and the cross-products about them."""
-        moves, mean = np.empty((4, len(self.shift))), np.empty((2, len(self.shift)))
-        gram = np.zeros(self.gram.parts.shape)
-        dense.centre(self.gram.parts, self.shift, moves, mean)
-        dense.add_moved(self.gram.parts, moves, gram)
-        return DoubleDouble(mean), DoubleDouble(gram)
+        moves, mean = self._moves(_THE_MEAN), np.empty((2, len(self.shift)))
+        states.find_means(self.shift, moves, mean)
+        return DoubleDouble(mean), self._moved(moves)
+
+    def scatter(self, centred: bool) -> Scatter:
+        (mean, gram), m = self.centred() if centred else self.uncentred(), 1 + self.n_features
+        return Scatter(mean, Symmetric(gram[1:m, 1:m]), gram[m:, 1:m], gram[m:, m])
+
+    def dense(self) -> Moments:
+        """With every product written out."""
+        return self
 
     def substituted(self, columns: np.ndarray, matrix: DoubleDouble) -> Moments:
         """The sums once these features are replaced by matrix @ [1, features], all as u."""
@@ -212,30 +240,44 @@ class Moments:
         sums = _take(self.level_sums, np.concatenate(rows))
         return replace(self, levels=levels, level_sums=sums, pairs=pairs)
 
-    def expanded(self, layout: Layout) -> Moments:
-        """The moments of the terms, as if their indicators had been numeric columns."""
-        if not self.levels:
-            return self
-        m, n_numeric = 1 + layout.n_terms, 1 + self.n_features
-        places = np.concatenate([[0], 1 + layout.numeric, m + np.arange(self.n_targets)])
-        scale, shift = np.ones(m + self.n_targets), np.zeros(m + self.n_targets)
-        scale[places], shift[places] = self.scale, self.shift
-        signed = 1 + layout.level_terms[layout.level_values < 0]
-        scale[signed], shift[signed] = 0.5, -0.5  # the indicator is (sign + 1) / 2
+    def by_level(self, layout: Layout) -> DoubleDouble:
+        """For every level, the sums of [1, terms, Y] over its rows."""
+        indicated, sums = np.flatnonzero(layout.level_values > 0), self.level_sums
+        rows = DoubleDouble.zeros(sums.shape[0], 1 + layout.n_terms + self.n_targets)
+        rows[:, self._places(layout)] = sums
+        rows[:, 1 + layout.level_terms[indicated]] = self.overlaps(indicated)
+        return rows
 
-        gram = DoubleDouble.zeros(len(scale), m + 1)
-        gram[np.ix_(places, np.append(places[:n_numeric], m))] = self.gram
-        indicated = np.flatnonzero(layout.level_values > 0)
-        terms, sums = 1 + layout.level_terms[indicated], self.level_sums[indicated]
-        gram[np.ix_(places, terms)] = sums.T
-        gram[np.ix_(terms, places[:n_numeric])] = sums[:, :n_numeric]
-        gram[np.ix_(terms, terms)] = self.overlaps(indicated)[indicated]
-        gram[terms, m] = sums[:, 0]
+    def _places(self, layout: Layout) -> np.ndarray:
+        targets = 1 + layout.n_terms + np.arange(self.n_targets)
+        return np.concatenate([[0], 1 + layout.numeric, targets])
+
+    def margins(self, layout: Layout) -> Moments:
+        """`expanded`, but with only the first and the last column of the gram."""
+        places, width = self._places(layout), 1 + layout.n_terms + self.n_targets
+        scale, shift, gram = np.ones(width), np.zeros(width), DoubleDouble.zeros(width, 2)
+        scale[places], shift[places], gram[places] = self.scale, self.shift, self.gram[:, [0, -1]]
+        signed, indicated = 1 + layout.level_terms[layout.level_values < 0], layout.level_values > 0
+        scale[signed], shift[signed] = 0.5, -0.5  # the indicator is (sign + 1) / 2
+        gram[1 + layout.level_terms[indicated]] = self.level_sums[indicated, :1]
         precision = np.zeros(layout.n_terms)
         precision[layout.numeric] = self.precision
         return Moments(
             self.n_rows, scale, shift, gram, self.rounding, self.log_weight, precision=precision
         )
+
+    def expanded(self, layout: Layout) -> Moments:
+        """The moments of the terms, as if their indicators had been numeric columns."""
+        if not self.levels:
+            return self
+        moments, places, m = self.margins(layout), self._places(layout), 1 + layout.n_terms
+        indicated, gram = layout.level_values > 0, np.zeros((2, len(moments.scale), m + 1))
+        terms, rows = 1 + layout.level_terms[indicated], self.by_level(layout).parts[:, indicated]
+        gram[:, places[:, None], places[: 1 + self.n_features]] = self.gram.parts[:, :, :-1]
+        gram[:, terms, :m], gram[:, :, terms] = rows[:, :, :m], rows.swapaxes(1, 2)
+        gram[:, :, m] = moments.gram.parts[:, :, 1]
+        moments.gram = DoubleDouble(gram)
+        return moments
 
 
 def rows_per_part(row_length: int) -> int:

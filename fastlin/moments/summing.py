@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.kernels import dense, gram, householder, survey
+from fastlin.kernels import gram, householder, states, survey
 from fastlin.kernels.levels import new_levels
 from fastlin.kernels.panel import round_up, scratch
 from fastlin.kernels.swaps import NO_RECIPE, Recipe
@@ -26,6 +26,14 @@ _SURVEYED_ROWS = 48
 _NO_ROWS = np.zeros(0, np.uint8)
 
 
+def exact_products(rows: DoubleDouble, n_targets: int = 0) -> DoubleDouble:
+    """The gram of rows in double-double, about 0. The last columns may be targets."""
+    (high, low), p = rows.parts, rows.shape[1] - n_targets
+    block = Block(len(high), [high[:, :p]], [high[:, p:]] * (n_targets > 0), low=((0, low),))
+    moments = Summing(block).in_own_frame(Summing.exact, slack=64.0)
+    return moments.rescaled(np.ones(len(moments.scale))).uncentred()[1]
+
+
 class Summing:
     """A block and a frame, which holds a scale and a shift for each column."""
 
@@ -33,7 +41,7 @@ class Summing:
         self.block, self._reader = block, block.reader()
         self.width, self.n_leading = self._reader.width, 1 + block.n_numeric
         self.frame = np.empty((survey.FRAME_ROWS, self.width)) if frame is None else frame
-        self.verdict = dense.SOUND  # on the frame, after the latest sums
+        self.verdict = states.SOUND  # on the frame, after the latest sums
         self.aside = _NO_ROWS  # marks the rows that the latest sums left out
 
     def survey(self, slack: float = 1.0, all_rows: bool = False) -> None:
@@ -44,12 +52,12 @@ class Summing:
         """Scale and shift by a few of the rows, or by all of them if those misled."""
         self.survey(slack)
         moments = method(self)
-        if self.verdict != dense.SOUND:
+        if self.verdict != states.SOUND:
             before = self.frame[: survey.SHIFT + 1].copy()
             self.survey(slack, all_rows=True)
             if (before != self.frame[: survey.SHIFT + 1]).any():
                 moments = method(self)
-        if self.verdict == dense.NOT_FINITE:
+        if self.verdict == states.NOT_FINITE:
             raise NotFinite
         return moments
 
@@ -60,7 +68,7 @@ class Summing:
     def rounded(self, recipe: Recipe = NO_RECIPE) -> Moments:
         sums, levels = self._blank()
         self.aside = np.zeros(self.block.n_rows, np.uint8) if len(recipe.columns) else _NO_ROWS
-        tiny = self._add(gram.add_rounded, sums, levels, recipe, self.aside)
+        tiny = self._add(gram.add_rounded, sums, levels, tuple(recipe), self.aside)
         return self._finish(sums, levels, tiny, UNCHECKED)
 
     def reflected(self) -> Moments:
@@ -107,9 +115,9 @@ class Summing:
 
     def _finish(self, sums: np.ndarray, levels: Any, tiny: bool, rounding: int) -> Moments:
         block, parts = self.block, np.zeros((2, self.width, self.n_leading + 1))
-        copy = functools.partial(dense.finish, sums, parts)
+        copy = functools.partial(states.finish, sums, parts)
         verdicts = run_parts(copy, self.width, rows_per_part(self.n_leading))
-        self.verdict = max(*verdicts, dense.OUT_OF_RANGE if tiny else dense.SOUND)
+        self.verdict = max(*verdicts, states.OUT_OF_RANGE if tiny else states.SOUND)
         moments = Moments(
             n_rows=block.n_rows,
             scale=self.frame[survey.SCALE].copy(),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastlin.design.layout import Layout
-from fastlin.linalg.cholesky import Cholesky, noise_floor
+from fastlin.linalg.cholesky import Cholesky, Symmetric, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import Dependencies
 from fastlin.moments.class_noise import noise_in_pooled
@@ -83,7 +83,7 @@ class Coordinates:
 
     def shortest(self, coef: np.ndarray, combination: np.ndarray) -> np.ndarray:
         """The shortest coefficients with the same scores. Noise is of order 1 on their scale."""
-        factor, scatter, scale = self.factor, self._scatter.mirrored(), self.scale
+        factor, scatter, scale = self.factor, Symmetric(self._scatter), self.scale
         found = Dependencies(
             factor.dropped, combination, scatter, factor, scale, self._moments.precision
         ).shortest(DoubleDouble.of(coef / scale), np.full(len(coef), self.weight))[0]

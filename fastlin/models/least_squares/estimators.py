@@ -171,7 +171,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Inference):
     def _present(self, learned: Learned, design: Design, fits: list[LeastSquaresFit]) -> Solution:
         warn_of_collinearity(design, max((fit.undetermined for fit in fits), key=len), stacklevel=5)
         centre = fits[0].centre()
-        rows = [(fit.coef, fit.rss, *fit.values_at(centre)) for fit in fits]
+        point = centre if len(fits) > 1 else None
+        rows = [(fit.coef, fit.rss, fit.intercept(), fit.values_at(point)) for fit in fits]
         coef, rss, intercept, offset = (
             rows[0] if len(fits) == 1 else map(np.concatenate, zip(*rows, strict=True))
         )

@@ -9,11 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from fastlin.design.design import Design
-from fastlin.linalg.cholesky import RANK_TOLERANCE, Cholesky, noise_floor
+from fastlin.kernels import regression
+from fastlin.linalg.cholesky import LARGEST_EXACT_ORDER, RANK_TOLERANCE, Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import Dependencies, undetermined
 from fastlin.linalg.svd import singular_values
-from fastlin.moments.noise import Suspects, Targets
+from fastlin.moments.many_levels import as_terms
+from fastlin.moments.noise import Suspects, Targets, lacks_clearance, may_hold_noise
 from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import CHECKED, UNCHECKED, Moments
 from fastlin.rows.passes import State
@@ -39,14 +41,16 @@ class LeastSquaresFit:
     mean: DoubleDouble  # of [1, X, Y], or zeros if the columns were not centred
     factor: Cholesky
     scaled_coef: DoubleDouble
-    scaled_rss: np.ndarray
+    report: np.ndarray  # as `kernels.regression` lays it out
     anchor: int | None  # a constant column of X that stood in for the intercept
 
     @property
+    def scaled_rss(self) -> np.ndarray:
+        return self.report[:, regression.SCALED_RSS]
+
+    @property
     def rss(self) -> np.ndarray:
-        scale, m = self.moments.scale, 1 + self.moments.n_features
-        with np.errstate(over="ignore", under="ignore"):
-            return self.scaled_rss / scale[m:] / scale[0] / scale[m:]
+        return self.report[:, regression.RSS].copy()
 
     def for_target(self, target: int) -> LeastSquaresFit:
         if len(self.coef) == 1:
@@ -58,7 +62,7 @@ class LeastSquaresFit:
             moments=self.moments.for_target(target),
             mean=self.mean[np.append(np.arange(m), m + target)],
             scaled_coef=self.scaled_coef[one],
-            scaled_rss=self.scaled_rss[one],
+            report=self.report[one],
         )
 
     def coef_low(self) -> np.ndarray:
@@ -87,18 +91,19 @@ class LeastSquaresFit:
         return self.mean.rounded[1:m] / self.moments.scale[1:m]
 
     def intercept(self) -> np.ndarray:
-        return self._at_zero().rounded / self.moments.scale[1 + self.moments.n_features :]
+        return self.report[:, regression.INTERCEPT].copy()
 
     def _at_zero(self) -> DoubleDouble:
         m = 1 + self.moments.n_features
         return self.mean[m:].minus_dots(self.scaled_coef, self.mean[1:m])
 
-    def values_at(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The predictions at 0 and at the centre, from the unrounded coefficients."""
+    def values_at(self, centre: np.ndarray | None = None) -> np.ndarray:
+        """The predictions at a point, by default the centre, from the unrounded coefficients."""
+        if centre is None:
+            return self.report[:, regression.AT_CENTRE].copy()
         scale, m = self.moments.scale, 1 + self.moments.n_features
-        at_zero = self._at_zero()
-        at_centre = at_zero.minus_dots(self.scaled_coef, DoubleDouble.of(-centre * scale[1:m]))
-        return at_zero.rounded / scale[m:], at_centre.rounded / scale[m:]
+        point = DoubleDouble.of(-centre * scale[1:m])
+        return self._at_zero().minus_dots(self.scaled_coef, point).rounded / scale[m:]
 
     def root(self) -> np.ndarray:
         """R with R'R = X'WX in the user's units. X is centred if there is an intercept."""
@@ -110,10 +115,9 @@ class LeastSquaresFit:
 
     def singular_values(self, root: np.ndarray | None = None) -> np.ndarray:
         """`root` stands in for the fit's own, to give those of other terms."""
-        values = np.zeros(min(self.moments.n_rows, self.coef.shape[1]))
+        count = min(self.moments.n_rows, self.coef.shape[1])
         found = singular_values(self.root() if root is None else root)
-        values[: len(found)] = found[: len(values)]
-        return values
+        return found[:count] if len(found) >= count else np.pad(found, (0, count - len(found)))
 
     def needs_exact_sums(self) -> bool:
         """Whether the coefficients are so small beside the residual that float64 sums blur them."""
@@ -123,10 +127,7 @@ class LeastSquaresFit:
 
     def residual_exceeds(self, factor: float) -> bool:
         """Whether the residual magnifies the sums' errors in the coefficients by this factor."""
-        size = (self.scaled_coef.rounded**2 * self.factor.squares).sum(axis=1)
-        return bool(
-            (size * self.factor.pivots().min(initial=1) * factor**2 < self.scaled_rss).any()
-        )
+        return max(self.report[:, regression.FAINTNESS].tolist()) > factor**2
 
 
 def fit_least_squares(
@@ -137,36 +138,32 @@ def fit_least_squares(
     Among equally good coefficients, choose the shortest in the user's units. Columns of
     rounding noise do not count, unless a `tolerance` is given to decide the rank alone.
     """
-    m = 1 + moments.n_features
     if alpha:
         moments = moments.with_room_for(alpha)
-    scale = moments.scale
-
     # Centring removes the intercept from the system, so it is not penalised. A constant column is
     # an intercept by another name, and centring for it keeps the digits of columns far from 0.
     anchor = None if fit_intercept or alpha else _constant_column(moments)
-    centred = fit_intercept or anchor is not None
-    if centred:
-        mean, gram = moments.centred()
-        offset_squares = moments.weight * mean.rounded[1:m] ** 2
-    else:
-        mean, gram = moments.uncentred()
-        offset_squares = 0.0
-    s_xx, s_xy, s_yy = gram[1:m, 1:m], gram[m:, 1:m], gram[m:, m]
-    if alpha:
-        penalty, diagonal = alpha * scale[1:m] * scale[0] * scale[1:m], np.diag_indices(m - 1)
-        s_xx[diagonal] += penalty
+    if anchor is None and (fit := _fit_if_ordinary(moments, fit_intercept, alpha, tolerance)):
+        return fit
 
+    m, scale, centred = 1 + moments.n_features, moments.scale, fit_intercept or anchor is not None
+    mean, s_xx, s_xy, s_yy = moments.scatter(centred)
+    penalty = alpha * scale[1:m] * scale[0] * scale[1:m]
+    if alpha:
+        s_xx.add_to_diagonal(penalty)
     least = _UNCHECKED_TOLERANCE if moments.rounding == UNCHECKED else tolerance or RANK_TOLERANCE
-    factor = Cholesky(s_xx, noise_floor(s_xx.rounded.diagonal(), offset_squares, least))
-    if moments.rounding == UNCHECKED and np.isfinite(factor.floor[factor.dropped]).any():
-        raise np.linalg.LinAlgError(_NO_DIGIT)
-    n_free = moments.n_rows - centred
+    floor = noise_floor(s_xx.diagonal(), moments.weight * mean.rounded[1:m] ** 2, least)
+    factor, n_free = s_xx.factorise(floor), moments.n_rows - centred
     # With too few rows, it is the penalty that settles the coefficients, however small it is.
     judges_noise = tolerance is None and not (alpha and n_free < m)
-    suspects = Suspects.among(moments, s_xx, factor, centred) if judges_noise else None
+    doubtful = factor is None or (judges_noise and may_hold_noise(moments, factor))
+    if factor is None or (doubtful and moments.dense() is not moments):
+        return fit_least_squares(moments.dense(), fit_intercept, alpha, tolerance)
+    if moments.rounding == UNCHECKED and np.isfinite(floor[factor.dropped]).any():
+        raise np.linalg.LinAlgError(_NO_DIGIT)
+    suspects = Suspects.among(moments, s_xx.lower, factor, centred) if doubtful else None
     if suspects and (noise := suspects.noise(Targets(s_xy, s_yy, n_free))):
-        factor = noise.factorise(s_xx, factor.floor)
+        factor = noise.factorise(s_xx.lower, floor)
     beta = factor.solve(s_xy)
     rss = s_yy.minus_dots(beta, s_xy + beta * penalty if alpha else s_xy).rounded
 
@@ -174,13 +171,18 @@ def fit_least_squares(
     if anchor is not None:
         beta[:, anchor] = mean[m:].minus_dots(beta, mean[1:m]) / mean[1 + anchor]
         rank += 1
-    with np.errstate(over="ignore", invalid="ignore"):
-        units = scale[1:m] / scale[m:, None]
-        coef = beta.rounded * units
-    if not np.isfinite(coef).all():
-        raise ValueError(COEFFICIENT_OVERFLOWS)
+    coef, report = np.empty(beta.shape), np.empty((len(rss), regression.REPORT))
+    least_pivot = factor.pivots().min(initial=1)
+
+    def describe() -> None:
+        report[:, regression.SCALED_RSS], squares = rss, factor.squares.copy()
+        slopes = np.ascontiguousarray(beta.parts)
+        if not regression.describe(mean.parts, slopes, scale, squares, least_pivot, coef, report):
+            raise ValueError(COEFFICIENT_OVERFLOWS)
+
+    describe()
     if rank < m - 1:
-        combination, constant, s_xx = factor.dependencies(), None, s_xx.mirrored()
+        combination, constant = factor.dependencies(), None
         if anchor is not None:
             blur = factor.blur_at_zero(combination, mean.rounded[1:m], moments.weight)
             combination, dropped = _through_anchor(combination, dropped, mean[1:m], anchor, blur)
@@ -189,24 +191,56 @@ def fit_least_squares(
         beta, moved = Dependencies(
             dropped, combination, s_xx, factor, scale[1:m], moments.precision, constant
         ).shortest(beta, np.abs(rss), scale[m:])
-        coef = beta.rounded * units
         if moved:
-            gradient = s_xy - beta @ s_xx.T + (beta * penalty if alpha else 0.0)
+            gradient = s_xy - s_xx.times(beta) + (beta * penalty if alpha else 0.0)
             rss = s_yy.minus_dots(beta, s_xy + gradient).rounded
-    scaled_rss = np.maximum(rss, 0.0)
-    fit = LeastSquaresFit(coef, rank, open_terms, moments, mean, factor, beta, scaled_rss, anchor)
-    if (
-        moments.rounding == UNCHECKED
-        and factor.pivots().min(initial=1) < 1e-4
-        and fit.residual_exceeds(1e11)
-    ):
+        describe()
+    fit = LeastSquaresFit(coef, rank, open_terms, moments, mean, factor, beta, report, anchor)
+    if moments.rounding == UNCHECKED and least_pivot < 1e-4 and fit.residual_exceeds(1e11):
         raise np.linalg.LinAlgError(_NO_DIGIT)
     return fit
 
 
+def _fit_if_ordinary(
+    moments: Moments, centred: bool, alpha: float, tolerance: float | None
+) -> LeastSquaresFit | None:
+    """All the steps in one kernel, for few columns of which none is in doubt."""
+    p, q = moments.n_features, len(moments.scale)
+    if p > LARGEST_EXACT_ORDER or moments.rounding == UNCHECKED:
+        return None
+    found = regression.Solutions(
+        mean=np.zeros((1, 2, q)),
+        scatter=np.zeros((1, 2, q, p + 2)),
+        lower=np.zeros((1, 2, p, p)),
+        order=np.zeros((1, p), np.int64),
+        columns=np.zeros((1, 5, p)),
+        beta=np.zeros((1, 2, q - 1 - p, p)),
+        coef=np.zeros((1, q - 1 - p, p)),
+        report=np.zeros((1, q - 1 - p, regression.REPORT)),
+        margins=np.zeros((1, 2)),
+    )
+    state = moments.gram.parts[None], (moments.scale[None], moments.shift[None]), moments.precision
+    settings = centred, float(alpha), tolerance or RANK_TOLERANCE
+    regression.solve_ordinary(*state, *settings, np.empty((4, q)), tuple(found))
+    clearance, least_size = found.margins[0].tolist()
+    if not clearance or lacks_clearance(moments, p, clearance, least_size):
+        return None
+    return LeastSquaresFit(
+        coef=found.coef[0],
+        rank=p,
+        undetermined=_NO_COLUMNS,
+        moments=moments,
+        mean=DoubleDouble(found.mean[0]),
+        factor=Cholesky.found(found.lower[0], found.order[0], found.columns[0]),
+        scaled_coef=DoubleDouble(found.beta[0]),
+        report=found.report[0],
+        anchor=None,
+    )
+
+
 def _constant_column(moments: Moments) -> int | None:
     squares = moments.gram.parts[0, 1 : 1 + moments.n_features, -1]
-    if squares.all():
+    if all(squares.tolist()):
         return None
     constant = np.flatnonzero((squares == 0) & (moments.shift[1 : 1 + len(squares)] != 0))
     return int(constant[0]) if len(constant) else None
@@ -242,7 +276,7 @@ def in_terms(design: Design, moments: Moments) -> tuple[Design, Moments]:
     if design.levels is None:
         design = design.frozen(moments.used_levels())
     assert design.levels is not None
-    return design, moments.with_levels(design.levels).expanded(design.layout)
+    return design, as_terms(moments.with_levels(design.levels), design.layout)
 
 
 def fit_targets(moments: Moments, fit_intercept: bool, alphas: np.ndarray) -> list[LeastSquaresFit]:

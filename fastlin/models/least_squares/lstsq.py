@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,19 @@ from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.svd import singular_values
 from fastlin.models.least_squares.among_rows import fit_among_rows
 from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares, with_enough_digits
-from fastlin.models.least_squares.small import solve_small
 from fastlin.models.least_squares.svd import solve_by_svd, truncated_solution
 from fastlin.moments.passes import MomentsPass, require_solver
 from fastlin.moments.state import Moments
 from fastlin.rows import precision
-from fastlin.rows.block import Block
+from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.sweep import Sweep
 from fastlin.rows.tasks import Tasks
 from fastlin.sources.chunk import Request, is_plain
 from fastlin.sources.memory.arrays import ArraySource, as_array, is_frame
-from fastlin.system.threads import require_jobs, thread_count
+from fastlin.system.threads import require_jobs, using_threads
 
 _REQUEST = Request()
+_ALWAYS_ROOM = 100  # columns
 
 
 def lstsq(
@@ -48,17 +49,16 @@ def lstsq(
     (n, p), targets = a.shape, b if b.ndim == 2 else b[:, None]
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
     stored = precision.of_converted(a, column_types) if len(column_types) else None
-    has_shortcuts = rcond is None and stored is None and _is_plain(a, b)
-    pool = Tasks(Block(n, [a]), n_jobs) if n < p and has_shortcuts else None
+    in_place = _is_plain(a, b)
+    among_rows = n < p and in_place and rcond is None and stored is None
+    pool = Tasks(Block(n, [a]), n_jobs) if among_rows else None
 
     if pool and (dual := fit_among_rows(pool, a, targets, precision.of_type(a.dtype))):
         x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
     elif is_complex or n < p or not a.size or not b.size:
         x, rss, rank, singular = solve_by_svd(a, targets, rcond, stored)
-    elif has_shortcuts and solver == "auto" and (solved := solve_small(a, targets)):
-        x, rss, rank, singular = solved
     else:
-        fit = _fit(a, targets, rcond, solver, thread_count(n_jobs), stored)
+        fit = _fit(a, targets, rcond, solver, n_jobs, stored, in_place)
         x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
         if rcond is not None and (above := np.count_nonzero(singular > rcond * singular[0])) < rank:
             x, rank = truncated_solution(fit.root(), fit.coef, int(above)), int(above)
@@ -83,14 +83,23 @@ def _fit(
     b: np.ndarray,
     rcond: float | None,
     solver: str,
-    n_threads: int,
+    n_jobs: int | None,
     stored: np.ndarray | None,
+    in_place: bool,
 ) -> LeastSquaresFit:
-    sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_threads)
-    assert sweep is not None
-    if sweep.design.categoricals:
-        raise TypeError("a holds text, but lstsq takes numbers. LinearRegression takes categories.")
-    sweep.design.require_room(())
+    def total(task: MomentsPass) -> Any:
+        if in_place and a.shape[1] <= _ALWAYS_ROOM:
+            with contextlib.suppress(NotFinite):  # a sweep will say where
+                return Tasks(Block(len(a), [a], [b]), n_jobs).reduce(task)
+        sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_jobs)
+        assert sweep is not None
+        if sweep.design.categoricals:
+            raise TypeError(
+                "a holds text, but lstsq takes numbers. LinearRegression takes categories."
+            )
+        sweep.design.require_room(())
+        return sweep.reduce(task)
+
     tolerance = None if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
 
     def solve(moments: Moments) -> tuple[LeastSquaresFit, list[LeastSquaresFit]]:
@@ -99,5 +108,5 @@ def _fit(
         fit = fit_least_squares(moments, fit_intercept=False, tolerance=tolerance)
         return fit, [fit]
 
-    total: Any = sweep.reduce
-    return with_enough_digits(total(MomentsPass(solver)), solve, total)
+    with using_threads(n_jobs):
+        return with_enough_digits(total(MomentsPass(solver)), solve, total)

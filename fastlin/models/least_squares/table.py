@@ -76,7 +76,7 @@ def linear_summary(
     # A term for every level spans a constant, so R-squared and F compare with the mean.
     constant = design.constant_terms()[: 0 if noise.centred else None]
     has_constant = noise.centred or len(constant) > 0
-    total = (moments.centred() if has_constant else moments.uncentred())[1].rounded[m, -1]
+    total = moments.scatter(has_constant).yy.rounded[0]
     no_noise = _why_no_noise(fit, total, request.target_epsilon)
     gain = {None: 1.0, _PERFECT: 0.0, _BLURRED: math.nan}[no_noise]
     sigma, sigma_ml = gain * float(noise.sigma(df)[0]), gain * float(noise.sigma(n)[0])
@@ -216,14 +216,17 @@ def residual_blur(fit: LeastSquaresFit) -> float:
 
 def least_squares_rows(fit: LeastSquaresFit, centred: bool) -> FittedRows:
     """For a fit to one target. Terms left out as collinear leave their scores a small sum."""
-    moments, beta, m = fit.moments, fit.scaled_coef[0], 1 + fit.moments.n_features
-    gram = (moments.centred() if centred else moments.uncentred())[1]
-    gradient = gram[m, :m].minus_dots(gram[:m, :m].mirrored()[:, 1:], beta)
-    rss = gram[m:, m].minus_dots(beta[None], gram[m, 1:m] + gradient[1:]).rounded[0]
+    moments, beta, gram = fit.moments, fit.scaled_coef, fit.moments.gram
+    _, s_xx, s_xy, s_yy = moments.scatter(centred)
+    gradient, total = s_xy - s_xx.times(beta), np.zeros(1)
+    rss = s_yy.minus_dots(beta, s_xy + gradient).rounded[0]
+    if not centred:
+        sums = gram[:, 0] + gram[:1, 0] * moments.shift
+        total = sums[-1:].minus_dots(beta, sums[1:-1]).rounded
     return FittedRows(
         n_rows=moments.n_rows,
         weight=moments.weight,
-        gradient=(gradient.rounded / np.append(1.0, moments.scale[1:m]))[None],
+        gradient=np.append(total, gradient.rounded / moments.scale[1:-1])[None],
         deviance=max(rss, 0.0),
         blur=residual_blur(fit),
     )

@@ -39,10 +39,8 @@ class HeldOut:
     """Rows on which fits are scored from their moments alone."""
 
     def __init__(self, moments: Moments) -> None:
-        self.moments, m = moments, 1 + moments.n_features
-        self._mean, gram = moments.centred()
-        self._s_xx = gram[1:m, 1:m].mirrored()
-        self._s_xy, self._s_yy = gram[m:, 1:m].copy(), gram[m:, m].copy()
+        self.moments = moments
+        self._mean, self._s_xx, self._s_xy, self._s_yy = moments.scatter(centred=True)
 
     def errors(self, fit: LeastSquaresFit, unit: float = 1.0) -> np.ndarray:
         """A column for each target, with rows as in `FoldErrors`. Errors here are times `unit`."""
@@ -51,7 +49,9 @@ class HeldOut:
         beta = fit.scaled_coef.scaled(to_own[m:, None] / to_own[1:m])
         gap = self._mean - fit.mean.scaled(to_own)
         bias = gap[m:].minus_dots(beta, gap[1:m]).rounded
-        spread = self._s_yy.minus_dots(beta, self._s_xy.scaled(2.0) - beta @ self._s_xx.T).rounded
+        spread = self._s_yy.minus_dots(
+            beta, self._s_xy.scaled(2.0) - self._s_xx.times(beta)
+        ).rounded
         rss = np.maximum(spread, 0) + moments.weight * bias**2
         gain, r2 = unit / moments.scale[m:], explained_share(rss, self._s_yy.rounded)
         squared = rss / moments.weight * gain * gain
