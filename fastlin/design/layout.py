@@ -37,6 +37,10 @@ class Layout:
         kept[self.numeric] = values[self.numeric]
         return kept
 
+    def levels_only(self, values: np.ndarray) -> np.ndarray:
+        """A value for each term, with 0 for the numeric ones."""
+        return values - self.numeric_only(values)
+
     def with_indicators(self, count: int) -> Layout:
         """With one more categorical column, which has a term for every level."""
         terms = np.append(self.level_terms, self.n_terms + np.arange(count))

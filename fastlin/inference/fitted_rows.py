@@ -82,7 +82,7 @@ def _score_sum(moments: Moments, residuals: Residuals, centre: np.ndarray) -> Sc
     if layout.has_levels:
         shifted = moments.level_sums[:, 1:m] + moments.level_sums[:, :1] * moments.shift[1:m]
         slopes = layout.gather(slopes, shifted.rounded.T * score_gain)
-        slopes -= sums * (centre - layout.numeric_only(centre))
+        slopes -= sums * layout.levels_only(centre)
 
     sizes = term_norms[1:] + np.abs(centre - rule.centre) * norms[0]
     if isinstance(rule, PreciseLinearMap):

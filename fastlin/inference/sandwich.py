@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastlin.inference.covariance import Covariance
+from fastlin.inference.covariance import Covariance, lengths
 from fastlin.inference.fitted_rows import FittedRows, ScoreSum, require_fitted_rows
 from fastlin.inference.scores import ClusterScoresPass, Residuals, RowScoresPass, Totals
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DOUBLE, DoubleDouble
 from fastlin.moments.state import Moments
-from fastlin.prediction.quadratic import PanelTerms, root_for_panel
 from fastlin.rows.passes import Pass, Rows
 from fastlin.sources.chunk import Part
 from fastlin.system.blas import serial_blas
@@ -46,15 +46,16 @@ def sandwich(
         raise ValueError(f"{kind} is not defined for more than two classes. Use HC0 or HC1.")
     # Scores come in the residuals' units, so the bread is taken out of the weights' unit.
     unit = residuals.weight_unit ** (0.5 if frequencies and groups is None else 1)
-    root, n_clusters = bread.root / unit**0.5, None
+    n_clusters = None
     with serial_blas(n_parameters):
         totals = rows.reduce(_scores_pass(bread, residuals, kind, groups, frequencies))
         found = require_fitted_rows(totals, residuals, bread.centre, fitted)
         assert totals is not None and totals.scatter is not None
         n = totals.n_obs
         if groups is None:
-            middle = _square_root(_whitened_scatter(totals.scatter, bread, root))
+            middle = _square_root(_whitened_scatter(totals.scatter, bread, bread.root / unit**0.5))
             correction = _ratio(n, n - n_parameters) if kind == "HC1" else 1
+            spread = bread.times(middle * (correction**0.5 / unit**0.5 / residuals.unit))
         else:
             if not isinstance(groups, str) and len(groups) > totals.n_read:
                 raise ValueError("groups is longer than the data. Give it one value for each row.")
@@ -63,13 +64,15 @@ def sandwich(
                 raise ValueError(
                     "groups holds only one cluster. Give at least two, or use cov='HC1'."
                 )
-            on_panel = root_for_panel(bread.layout, root, bread.centre)
-            whitened = np.tensordot(sums, on_panel, axes=((1, 2), (1, 2)))
-            middle = np.asarray(np.linalg.qr(whitened, mode="r"))
             correction = n_clusters / (n_clusters - 1) * _ratio(n - 1, n - n_parameters)
-        spread = bread.times(middle * correction**0.5 / unit**0.5 / residuals.unit)
+            if bread.layout.has_levels:  # codes were not centred
+                for own in sums.swapaxes(0, 1):
+                    own[:, 1:] -= own[:, :1] * bread.layout.levels_only(bread.centre)
+            sums *= unit**-0.5
+            spread = bread.around(sums)
+            spread.root[:] *= correction**0.5 / unit**0.5 / residuals.unit
         in_units = residuals.weight_unit**-0.5
-        noise = _noise(bread.root * in_units, found, n, clustered=groups is not None)
+        noise = _noise(bread.root, in_units, found, n, clustered=groups is not None)
         return Sandwich(spread, n_clusters, noise * in_units / residuals.unit)
 
 
@@ -77,20 +80,20 @@ def _scores_pass(
     bread: Covariance, residuals: Residuals, kind: str, groups: str | Part | None, frequencies: bool
 ) -> Pass[Totals[Any]]:
     if groups is not None:
-        terms = PanelTerms(bread.layout, bread.centre)
-        return ClusterScoresPass(residuals, frequencies, terms, groups)
+        return ClusterScoresPass(residuals, frequencies, bread.layout, bread.centre, groups)
     leverage = bread.leverage() if ROBUST[kind] else None
     return RowScoresPass(residuals, frequencies, leverage, ROBUST[kind])
 
 
-def _noise(root: np.ndarray, found: ScoreSum, n: float, clustered: bool) -> float:
+def _noise(root: np.ndarray, gain: float, found: ScoreSum, n: float, clustered: bool) -> float:
     """The size of the whitened scores that rounding would leave if the true ones were all 0."""
     # The scores should sum to 0. What is left is error in the fit, which adds up within clusters.
-    of_fit = float(
-        np.linalg.norm(root.reshape(len(root), found.gradient.size) @ found.gradient.ravel())
+    of_fit = math.hypot(
+        *root.reshape(len(root), found.gradient.size) @ found.gradient.ravel() * gain
     )
     of_residuals = found.rounding / n**0.5
-    of_sums = 16 * DOUBLE * found.residual_norm * float(np.linalg.norm(root * found.term_norms))
+    sizes = lengths(root) * gain * found.term_norms
+    of_sums = 16 * DOUBLE * found.residual_norm * math.hypot(*sizes.ravel())
     return 4 * of_fit / (1 if clustered else n**0.5) + of_residuals + of_sums
 
 

@@ -7,13 +7,14 @@ from typing import Generic
 
 import numpy as np
 
+from fastlin.design.layout import Layout
 from fastlin.inference.clusters import ClusterSums, number_clusters
 from fastlin.kernels import residuals as kernels
 from fastlin.moments.passes import MomentsPass, merge_pairs, weighted_moments
 from fastlin.moments.state import Moments
 from fastlin.prediction.linear import LinearMap
 from fastlin.prediction.losses import target_columns
-from fastlin.prediction.quadratic import Leverage, PanelTerms, require_leverage_below_one
+from fastlin.prediction.quadratic import Leverage, require_leverage_below_one
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.passes import Pass, Preview, State
 from fastlin.sources.chunk import Part
@@ -150,9 +151,10 @@ class RowScoresPass(_ScoresPass[list[Moments | None]]):
 
 @dataclass(frozen=True)
 class ClusterScoresPass(_ScoresPass[ClusterSums]):
-    """Each cluster's sum of scores: (scores, 1 + terms), with terms as in `PanelTerms`."""
+    """Each cluster's sum of scores: (scores, 1 + terms), with only the numeric terms centred."""
 
-    terms: PanelTerms
+    layout: Layout
+    centre: np.ndarray
     groups: str | Part  # the name of one of the blocks' extras, or a value for every row
 
     def _scatter(self, block: Block, misses: Misses) -> ClusterSums:
@@ -166,13 +168,15 @@ class ClusterScoresPass(_ScoresPass[ClusterSums]):
         clusters = np.zeros(block.length, np.int64)
         clusters[rows] = codes
 
-        width = 1 + self.terms.n_terms
-        reader = block.feature_reader(width)
-        sums = np.zeros((len(ids), misses.residuals.shape[1], width))
+        layout, reader = self.layout, block.feature_reader(0)
+        frame = np.array([np.ones(reader.width), np.append(0.0, self.centre[layout.numeric])])
+        spread = np.array([1 + layout.level_terms, layout.level_values], np.int64)
+        terms, places = (frame, block.level_table(), spread), np.append(0, 1 + layout.numeric)
+        sums = np.zeros((len(ids), misses.residuals.shape[1], 1 + layout.n_terms))
         with np.errstate(all="ignore"):
             scores = misses.residuals * misses.weights[:, None]
         kernels.add_cluster_scores(
-            reader.table, self.terms.of(block), clusters, scores, reader.panel(columns=width), sums
+            reader.table, terms, places, clusters, scores, reader.panel(), sums
         )
         return ClusterSums((ids,), (sums,), len(ids))
 

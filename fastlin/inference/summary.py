@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 import math
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+
+from fastlin.system.blas import serial_blas
 
 
 @dataclass(repr=False)
@@ -22,7 +25,7 @@ class Summary:
     terms: list[str]
     coef: np.ndarray
     se: np.ndarray
-    cov: np.ndarray
+    _root: np.ndarray  # of `cov`, which costs the cube of the terms and is seldom read
     cov_type: str
     df: float  # of the t distribution; infinite for z
     level: float
@@ -50,6 +53,12 @@ class Summary:
     null_deviance: float = math.nan
     classes: list[Any] = field(default_factory=list)
     reference: Any = None
+
+    @functools.cached_property
+    def cov(self) -> np.ndarray:
+        flat = self._root.reshape(len(self._root), self.se.size)
+        with serial_blas(len(flat)), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return flat.T @ flat
 
     @property
     def statistic(self) -> np.ndarray:

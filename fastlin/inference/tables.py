@@ -17,7 +17,6 @@ from fastlin.inference.fitted_rows import FittedRows
 from fastlin.inference.sandwich import Sandwich
 from fastlin.inference.summary import Summary
 from fastlin.linalg.double_double import DoubleDouble
-from fastlin.system.blas import serial_blas
 
 PENALISED = (
     "A penalty biases the coefficients toward 0, so they have no standard errors or p-values. "
@@ -53,7 +52,7 @@ class Coefficients:
     """These start with an intercept, whether or not the model has one."""
 
     values: np.ndarray | DoubleDouble  # (scores, 1 + terms)
-    root: np.ndarray  # of their covariance, as in `Covariance`
+    root: np.ndarray  # of their covariance, as in `Covariance`; the summary takes it over
     # Masks of the values that have no errors, by a note with a place for their names.
     gaps: dict[str, np.ndarray]
     fit_intercept: bool
@@ -100,10 +99,13 @@ def common_summary(
         ["intercept", *design.terms],
         [],
     )
-    # A row of zeros gives the NaNs a place even if the rank is 0.
-    root = np.concatenate([coefficients.root, np.zeros((1, *coef.shape))])
+    # A row of zeros gives the NaNs a place if the rank is 0.
+    has_rows = len(coefficients.root) > 0
+    root = coefficients.root if has_rows else np.zeros((1, *coef.shape))
     mentioned = np.zeros(coef.shape, bool)
     for note, missing in coefficients.gaps.items():
+        if not missing.any():
+            continue
         root[:, missing] = np.nan
         # An error that is missing for another reason also looks like rounding noise.
         own = missing & ~mentioned if note == ROUNDING else missing.copy()
@@ -114,16 +116,14 @@ def common_summary(
     shown = slice(0 if coefficients.fit_intercept else 1, None)
     single = 0 if len(coef) == 1 else slice(None)
     weights = "frequency" if request.frequencies else "precision"
-    flat = root[:, :, shown].reshape(len(root), -1)
-    with serial_blas(len(flat)), np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        cov = flat.T @ flat
+    errors = lengths(root)[single, shown]
     return Summary(
         title=title,
         terms=terms[shown],
         coef=coef[single, shown],
-        se=lengths(root)[single, shown],
-        cov=cov,
-        cov_type=request.cov_type if np.isfinite(flat).any(axis=1)[:-1].any() else "none",
+        se=errors,
+        _root=root[:, :, shown],
+        cov_type=request.cov_type if has_rows and not np.isnan(errors).all() else "none",
         df=math.inf,
         level=request.level,
         weights=weights if likelihood.weighted else None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numba import types
@@ -57,6 +57,20 @@ def new_levels(codes: Sequence[np.ndarray], counts: Sequence[int], width: int) -
 
 def codes_of(table: Pointer, column: Value) -> Pointer:
     return pointer(table[column * FIELDS + CODES], types.int32)
+
+
+@inlined
+def level_of(table: Pointer, column: Value, row: Value) -> Value:
+    """A row's level in one categorical column, counted through the levels of all."""
+    return table[column * FIELDS + FIRST_LEVEL] + codes_of(table, column)[row]
+
+
+def each_level(table: Pointer, place: Pointer) -> Iterator[tuple[Value, Value]]:
+    """Each position in the panel with its `level_of`, for one categorical column after another."""
+    for column in loop(0, table.shape[0]):
+        codes, first = codes_of(table, column), table[column * FIELDS + FIRST_LEVEL]
+        for r in loop(0, place[COUNT]):
+            yield r, first + codes[(place + INDEX)[r]]
 
 
 @inlined

@@ -11,7 +11,7 @@ from fastlin.kernels.cpu import FAST_WIDTH, LANES, STRIP
 from fastlin.kernels.double_double import add_to
 from fastlin.kernels.elementary import exp_negative, log1p
 from fastlin.kernels.jit import kernel
-from fastlin.kernels.levels import FIELDS, FIRST_LEVEL, codes_of
+from fastlin.kernels.levels import each_level
 from fastlin.kernels.links import DEPTH, Softmax
 from fastlin.kernels.panel import (
     CONSECUTIVE,
@@ -140,12 +140,10 @@ def _add_gradient(
 
 @inlined
 def _add_level_gradient(levels: Pointer, residuals: Pointer, place: Pointer, sums: Pointer) -> None:
-    for column in loop(0, levels.shape[0]):
-        codes, first = codes_of(levels, column), levels[column * FIELDS + FIRST_LEVEL]
-        for k in loop(0, sums.shape[0]):
-            own, residual = sums + (k * sums.shape[1] + first), residuals + k * place[STRIDE]
-            for r in loop(0, place[COUNT]):
-                own[codes[(place + INDEX)[r]]] += residual[r]
+    for k in loop(0, sums.shape[0]):
+        own, residual = sums + k * sums.shape[1], residuals + k * place[STRIDE]
+        for r, level in each_level(levels, place):
+            own[level] += residual[r]
 
 
 @inlined

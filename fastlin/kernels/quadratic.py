@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlin.kernels.cpu import LANES
 from fastlin.kernels.jit import kernel
-from fastlin.kernels.levels import FIELDS, FIRST_LEVEL, codes_of
+from fastlin.kernels.levels import each_level
 from fastlin.kernels.panel import (
     COUNT,
     FILLED,
@@ -46,11 +46,8 @@ def pack_terms(
     frame, levels, spread = terms
     pack_rows(table, top, frame, turns, place, panel)
     fill(panel, table[N_COLUMNS], width, 0.0, place)
-    for column in loop(0, levels.shape[0]):
-        codes, own = codes_of(levels, column), spread + levels[column * FIELDS + FIRST_LEVEL]
-        for r in loop(0, place[COUNT]):
-            level = own + codes[(place + INDEX)[r]]
-            panel[level[0] * place[STRIDE] + r] += level[spread.shape[1]].to_float()
+    for r, level in each_level(levels, place):
+        panel[spread[level] * place[STRIDE] + r] += spread[spread.shape[1] + level].to_float()
 
 
 @inlined

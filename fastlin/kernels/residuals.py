@@ -6,6 +6,7 @@ import numpy as np
 
 from fastlin.kernels.cpu import LANES
 from fastlin.kernels.jit import kernel
+from fastlin.kernels.levels import level_of
 from fastlin.kernels.panel import (
     COUNT,
     FILLED,
@@ -18,6 +19,7 @@ from fastlin.kernels.panel import (
     pack_weights,
 )
 from fastlin.kernels.quadratic import Terms, pack_terms
+from fastlin.kernels.scores import pack_rows
 from fastlin.kernels.simd import (
     Pointer,
     Value,
@@ -37,21 +39,27 @@ from fastlin.kernels.tiles import combine, combine_turns
 def add_cluster_scores(
     table: np.ndarray,
     terms: Terms,
+    places: np.ndarray,
     clusters: np.ndarray,
     residuals: np.ndarray,
     panel: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """sums[cluster, k] += residuals[row, k] * [1, terms] for each row."""
-    place, (_, n_scores, width) = new_place(table), sums.shape
+    """sums[cluster, k] += residuals[row, k] * [1, terms], where `places` has the panel's terms."""
+    place, (_, n_scores, width), (frame, levels, spread) = new_place(table), sums.shape, terms
     for top in range(0, table[N_ROWS], table[HEIGHT]):
-        pack_terms(table, top, terms, width, 0, place, panel)
+        pack_rows(table, top, frame, 0, place, panel)
         for r in range(place[COUNT]):
-            row, values, stride = np.uintp(place[INDEX + r]), at(panel, r), place[STRIDE]
+            row, values, stride = place[INDEX + r], at(panel, r), place[STRIDE]
             for k in range(n_scores):
-                own, residual = at(sums, (clusters[row] * n_scores + k) * width), residuals[row, k]
-                for j in range(width):
-                    own[j] += residual * values[j * stride]
+                own = at(sums, (clusters[np.uintp(row)] * n_scores + k) * width)
+                residual = residuals[np.uintp(row), k]
+                for j in range(len(places)):
+                    own[places[j]] += residual * values[j * stride]
+                for column in range(len(levels)):
+                    level = level_of(levels, column, row)
+                    if spread[1, level]:
+                        own[spread[0, level]] += residual * spread[1, level]
 
 
 @inlined

@@ -6,13 +6,11 @@ import numpy as np
 
 from fastlin.kernels.cpu import LANES, MAX_HEIGHT
 from fastlin.kernels.jit import kernel, routine
-from fastlin.kernels.levels import FIELDS, FIRST_LEVEL, codes_of
+from fastlin.kernels.levels import each_level
 from fastlin.kernels.links import LABEL, SCORES, apply_link
 from fastlin.kernels.panel import (
-    COUNT,
     FILLED,
     HEIGHT,
-    INDEX,
     N_ROWS,
     STRIDE,
     Lookahead,
@@ -59,13 +57,10 @@ def pack_rows(
 
 @inlined
 def add_effects(levels: Pointer, effects: Pointer, place: Pointer, scores: Pointer) -> None:
-    index, (n_outputs, n_levels) = place + INDEX, effects.shape
-    for column in loop(0, levels.shape[0]):
-        codes, first = codes_of(levels, column), levels[column * FIELDS + FIRST_LEVEL]
-        for k in loop(0, n_outputs):
-            own, score = effects + (k * n_levels + first), scores + k * place[STRIDE]
-            for r in loop(0, place[COUNT]):
-                score[r] += own[codes[index[r]]]
+    for k in loop(0, effects.shape[0]):
+        own, score = effects + k * effects.shape[1], scores + k * place[STRIDE]
+        for r, level in each_level(levels, place):
+            score[r] += own[level]
 
 
 @inlined

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from fastlin.linalg.cholesky import Cholesky, Symmetric
 from fastlin.linalg.double_double import DoubleDouble
@@ -130,3 +131,22 @@ class _Factor(Cholesky):
         nothing = np.zeros(len(self._bordered.others))
         along = joined(gains * self._u.rounded, nothing)
         return joined(gains, nothing), np.vstack([self._last_of_whitener, along])
+
+    def condition_number(self) -> float:
+        """By Lanczos's method, on the scaled matrix and on its inverse."""
+        lengths, gains = np.zeros((2, len(self.floor)))
+        lengths[self.kept] = np.sqrt(self.squares[self.kept])
+        gains[self.kept] = 1 / lengths[self.kept]
+        diagonal, rows = self.inverse_parts()
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            return self._bordered.times(DoubleDouble.of((x * gains)[None])).rounded[0] * gains
+
+        def backward(x: np.ndarray) -> np.ndarray:
+            return (diagonal**2 * (x * lengths) + rows @ (x * lengths) @ rows) * lengths
+
+        shape, start = (len(gains), len(gains)), np.sin(np.arange(1.0, len(gains) + 1) ** 2)
+        with serial_blas(len(gains)):
+            operators = [LinearOperator(shape, own, dtype=float) for own in (forward, backward)]
+            largest = [eigsh(own, 1, v0=start, tol=1e-8)[0][0] for own in operators]
+        return float(np.sqrt(largest[0] * largest[1]))

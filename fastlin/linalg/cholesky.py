@@ -8,6 +8,7 @@ from scipy.linalg import blas, lapack
 from fastlin.kernels import cholesky as kernels
 from fastlin.linalg import blocked
 from fastlin.linalg.double_double import DoubleDouble
+from fastlin.linalg.svd import singular_values
 from fastlin.system.blas import serial_blas
 
 # A column is a combination of others if all but this share of its length is.
@@ -155,6 +156,15 @@ class Cholesky:
         whitener = np.zeros((self.rank, len(self.order)))
         whitener[:, self.kept] = inverse.rounded
         return whitener
+
+    def inverse_parts(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """g and a few rows R with matrix^-1 = diag(g)^2 + R'R, if the matrix has such a form."""
+        return None
+
+    def condition_number(self) -> float:
+        """Of the kept columns that the matrix comes from, scaled to equal lengths."""
+        singular = singular_values(self.root()[:, self.kept] / np.sqrt(self.squares[self.kept]))
+        return float(singular[0] / singular[-1]) if len(singular) else 1.0
 
     def blur_at_zero(self, combination: np.ndarray, mean: np.ndarray, weight: float) -> np.ndarray:
         """How far noise can move the constant in each of the `dependencies` of centred columns."""

@@ -80,7 +80,7 @@ class LinearMap(Scores):
             return frame, coef, np.zeros((self.n_scores, 0))
         in_units = self.coef if unit is None else self.coef * unit
         # Codes cannot be centred, so their centres go into the constant.
-        coef[:, 0] -= (in_units * (self.centre - layout.numeric_only(self.centre))).sum(axis=1)
+        coef[:, 0] -= (in_units * layout.levels_only(self.centre)).sum(axis=1)
         return frame, coef, layout.effects(in_units)
 
     def linked(self, link: int) -> Self:

@@ -82,7 +82,7 @@ class Leverage:
 
 def root_for_panel(layout: Layout, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Rows that apply to [1, terms - centre], made to apply to the columns of `PanelTerms`."""
-    constant = root[..., 0] - (root[..., 1:] * (centre - layout.numeric_only(centre))).sum(axis=-1)
+    constant = root[..., 0] - (root[..., 1:] * layout.levels_only(centre)).sum(axis=-1)
     return np.concatenate([constant[..., None], root[..., 1 + layout.numeric_first]], axis=-1)
 
 

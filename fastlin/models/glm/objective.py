@@ -85,7 +85,7 @@ class LogisticObjective:
             return sums.gradient
         total, numeric = sums.gradient[:, :1], sums.gradient[:, 1:]
         slopes = layout.gather(numeric / at.unit[1 + layout.numeric], sums.level_gradient)
-        slopes -= total * (at.centre - layout.numeric_only(at.centre))
+        slopes -= total * layout.levels_only(at.centre)
         return np.hstack([total, slopes * at.unit[1:]])
 
     def _curvature(self, sums: LikelihoodSums) -> Curvature | None:

@@ -101,7 +101,7 @@ def logistic_summary(
         root = robust.spread.at_zero()
         gaps[ROUNDING] = lengths(root) <= robust.noise * lengths(bread.at_zero())
     elif bread:
-        root = bread.times(math.sqrt(factor)).at_zero()
+        root = bread.at_zero(math.sqrt(factor))
     coefficients = Coefficients(
         values=coef,
         root=root,

@@ -25,7 +25,6 @@ from fastlin.inference.tables import (
     term_mask,
 )
 from fastlin.linalg.minimum_norm import leaves_intercept_open
-from fastlin.linalg.svd import singular_values
 from fastlin.models.least_squares.fit import LeastSquaresFit
 from fastlin.moments.state import UNCHECKED
 from fastlin.prediction.losses import gaussian_log_likelihood
@@ -87,7 +86,11 @@ def linear_summary(
     n_clusters = robust.n_clusters if robust else None
     if no_noise or df <= 0:  # the sweep has served only to check the rows
         robust = None
-    root = _about_zero(robust.spread if robust else bread.times(np.nan if alpha else sigma), fit)
+    root = (
+        _about_zero(robust.spread, fit)
+        if robust
+        else _about_zero(bread, fit, np.nan if alpha else sigma)
+    )
     open_terms = term_mask(_open_terms(fit) if fit_intercept else 1 + fit.undetermined, (1, m))
     gaps = {UNDETERMINED: open_terms}
     if robust:
@@ -117,7 +120,7 @@ def linear_summary(
     summary.sigma, summary.sigma2, summary.sigma2_ml = sigma, sigma * sigma, sigma_ml * sigma_ml
     summary.r2 = 1 - unexplained
     summary.r2_adjusted = 1 - unexplained * (n - has_constant) / df if df > 0 else math.nan
-    summary.condition_number = _condition_number(fit)
+    summary.condition_number = fit.factor.condition_number()
     penalised = PENALISED.format("LinearRegression") if alpha else None
     reasons = penalised, SATURATED if df <= 0 else no_noise
     if any(reasons):
@@ -147,9 +150,9 @@ def _why_no_noise(fit: LeastSquaresFit, total: float, epsilon: float) -> str | N
     return _BLURRED if residual <= blur else None
 
 
-def _about_zero(spread: Covariance, fit: LeastSquaresFit) -> np.ndarray:
+def _about_zero(spread: Covariance, fit: LeastSquaresFit, factor: float = 1.0) -> np.ndarray:
     """The root for the coefficients as they are shown."""
-    root = spread.at_zero()
+    root = spread.at_zero(factor)
     if fit.anchor is not None:
         root[:, 0, 1 + fit.anchor] = root[:, 0, 0] / fit.centre()[fit.anchor]
     return root
@@ -165,21 +168,17 @@ def _add_f_test(summary: Summary, n_slopes: int, wald: float) -> None:
         )
 
 
-def _condition_number(fit: LeastSquaresFit) -> float:
-    kept = fit.factor.kept
-    singular = singular_values(fit.factor.root()[:, kept] / np.sqrt(fit.factor.squares[kept]))
-    return float(singular[0] / singular[-1]) if len(singular) else 1.0
-
-
 def _wald(fit: LeastSquaresFit, robust: Sandwich, constant: np.ndarray) -> float:
     """b' cov^-1 b for all the slopes, taken in whitened coordinates. NaN if cov is singular."""
     scale = fit.moments.scale
+    if len(robust.spread.root) < fit.factor.rank - (len(constant) > 0):
+        return math.nan
     with serial_blas(fit.factor.rank):
         triangle = fit.factor.root()
         if len(constant):  # test only what is orthogonal to these terms' sum
             triangle = linalg.null_space(triangle[:, constant].sum(axis=1)[None]).T @ triangle
         whitened = (robust.spread.root[:, 0, 1:] / scale[1:-1] * scale[-1]) @ triangle.T
-        if len(whitened) < len(triangle) or not np.isfinite(whitened).all():
+        if not np.isfinite(whitened).all():
             return math.nan
         _, singular, axes = np.linalg.svd(whitened, full_matrices=False)
         if not singular[-1] > max(1e-13 * singular[0], robust.noise * scale[-1] * scale[0] ** 0.5):
@@ -199,13 +198,19 @@ def _open_terms(fit: LeastSquaresFit) -> np.ndarray:
 def inverse_cross_products(fit: LeastSquaresFit, layout: Layout, centred: bool) -> Covariance:
     """(X'WX)^-1. Where it is singular, this inverse is right for what the data determine."""
     scale, m, centre = fit.moments.scale, 1 + layout.n_terms, fit.centre()
-    whitener, gap = fit.factor.whitener(), (fit.mean[1:m] - centre * scale[1:m]).rounded
-    root = np.zeros((len(whitener) + centred, m))
-    root[: len(whitener), 0] = -(whitener * gap).sum(axis=1)
-    root[: len(whitener), 1:] = whitener * scale[1:m]
-    if centred:  # the mean of y is independent of the slopes
-        root[-1, 0] = fit.moments.weight**-0.5
-    return Covariance(layout, centre, root[:, None] * scale[0] ** 0.5)
+    gap, gains = (fit.mean[1:m] - centre * scale[1:m]).rounded, scale[1:m] * scale[0] ** 0.5
+
+    def as_root(whitener: np.ndarray) -> np.ndarray:
+        root = np.zeros((len(whitener) + centred, m))
+        root[: len(whitener), 0] = np.einsum("ij,j->i", whitener, gap) * -(scale[0] ** 0.5)
+        np.multiply(whitener, gains, out=root[: len(whitener), 1:])
+        if centred:  # the mean of y is independent of the slopes
+            root[-1, 0] = scale[0] ** 0.5 / fit.moments.weight**0.5
+        return root
+
+    if parts := fit.factor.inverse_parts():
+        parts = np.append(0.0, parts[0] * gains), as_root(parts[1])
+    return Covariance(layout, centre, as_root(fit.factor.whitener())[:, None], parts)
 
 
 def residual_blur(fit: LeastSquaresFit) -> float:
