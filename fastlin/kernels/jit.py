@@ -34,8 +34,12 @@ class _Cache(caching.FunctionCache):
     damaged or unwritable cache costs only a compilation.
     """
 
+    def __init__(self, function: Callable[..., Any], variant: str = "") -> None:
+        super().__init__(function)
+        self._variant = variant
+
     def _path(self, signature: Any, codegen: Any) -> Path:
-        key = repr((str(signature), codegen.magic_tuple(), cpu.NAME))
+        key = repr((str(signature), codegen.magic_tuple(), cpu.NAME, self._variant))
         name = f"{self._impl.filename_base}.{zlib.crc32(key.encode()):08x}.kernel"
         return Path(self._cache_path, name)
 
@@ -61,9 +65,9 @@ class _Cache(caching.FunctionCache):
                 stream.write(self._seal(payload) + payload)
 
 
-def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
+def _cached(compiled: Any, function: Callable[..., Any], variant: str = "") -> Any:
     with contextlib.suppress(RuntimeError):  # numba found no folder to write to
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function, variant)
     return compiled
 
 
@@ -84,8 +88,11 @@ def routine(function: Function) -> Function:
     return cast(Function, _njit(no_cpython_wrapper=True)(function))
 
 
-def callback(function: Callable[..., None], *arguments: Any) -> Any:
-    """Compile a function that kernels call through its `.address`, and so need not contain."""
+def callback(function: Callable[..., None], *arguments: Any, variant: str = "") -> Any:
+    """Compile a function that kernels call through its `.address`, and so need not contain.
+
+    `variant` must change whenever code that it uses from outside this folder does.
+    """
     compiled = ccallback.CFunc(function, (arguments, numba.types.void), {}, dict(_OPTIONS))
-    _cached(compiled, function).compile()
+    _cached(compiled, function, variant).compile()
     return compiled

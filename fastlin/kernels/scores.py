@@ -82,11 +82,11 @@ def score_run(
     score: Pointer,
 ) -> None:
     """Takes a packer's place when one score is all that is wanted, so that no panel is needed."""
-    _add_score(data, run, place, coef, centre, score)
+    add_score(data, run, place, coef, centre, score)
 
 
 @inlined
-def _add_score(
+def add_score(
     data: Pointer, run: Pointer, place: Pointer, coef: Pointer, centre: Pointer, score: Pointer
 ) -> None:
     """score[r] += (x[r] - centre) @ coef."""

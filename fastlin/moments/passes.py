@@ -78,11 +78,11 @@ class MomentsPass(Pass[Moments]):
         return state.levels
 
     def min_rows(self, chunk: Preview) -> int:
-        width, counts = chunk.width, _level_counts(chunk)
+        width = chunk.width
         wide = width > 600 or (width >= BY_COLUMNS_FROM and chunk.n_rows < 256 * width)
         if wide and self.solver != "qr":
             return chunk.n_rows  # one task, whose columns the threads share
-        return 8 * width + 16 * sum(counts) + pair_entries(counts) // 2
+        return 8 * width + level_rows(chunk)
 
     def planned(self, chunk: Preview) -> Pass[Any]:
         if self.solver != "auto":
@@ -114,6 +114,12 @@ def may_round(chunk: Preview) -> bool:
 def sample_size(chunk: Preview) -> int:
     least = 2 * (chunk.width + sum(_level_counts(chunk))) + 64
     return max(least, min(chunk.n_rows // 64, 4 * least + 512))
+
+
+def level_rows(chunk: Preview) -> int:
+    """The fewest rows that repay the sums by level."""
+    counts = _level_counts(chunk)
+    return 16 * sum(counts) + pair_entries(counts) // 2
 
 
 def _level_counts(chunk: Preview) -> list[int]:

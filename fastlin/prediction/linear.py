@@ -97,6 +97,16 @@ class LinearMap(Scores):
         frame, coef, effects = self._arrays = self._arrays or self._kernel_arrays(self._unit)
         return frame, coef, block.level_table(), effects
 
+    def plain_model(self, block: Block) -> tuple[scores.Model, np.ndarray] | None:
+        """For one score, the model of unscaled columns and their units, if those are moderate."""
+        if self.n_scores > 1:
+            return None
+        frame, coef, levels, effects = self.model(block)
+        units = frame[0].tolist()
+        if not 1e-100 < min(units) <= max(units) < 1e100:
+            return None
+        return (frame / frame[0], coef * frame[0], levels, effects), frame[0]
+
     def apply(self, block: Block, out: np.ndarray) -> None:
         common, cells = (self.model(block), self.link, self._bias), out.view(np.float64)
         if self.n_scores == 1 and self._unit is None:

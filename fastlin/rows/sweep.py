@@ -16,7 +16,7 @@ from fastlin.design.inputs import design_for
 from fastlin.design.schema import column_order
 from fastlin.rows.block import Block
 from fastlin.rows.encoder import Encoder, Encoding
-from fastlin.rows.passes import Pass, RowRule, State
+from fastlin.rows.passes import Pass, RowRule, Rows, State
 from fastlin.rows.sameness import Seen, require_same_order, require_same_width
 from fastlin.rows.tasks import Tasks
 from fastlin.sources.base import Source
@@ -179,6 +179,12 @@ class Sweep:
         if not (small or (self.history.n_chunks == 1 and not design.n_expanded)):
             return None
         return [(Tasks(own, self.n_jobs).whole(), own) for own in self._encoders(Seen())]
+
+    def direct(self) -> Rows:
+        """The same rows, without this layer between them and each pass, if they are one block."""
+        if self.verbose or len(kept := self.kept or []) != 1:
+            return self
+        return Tasks(kept[0][0], self.n_jobs, encoder=kept[0][1])
 
     def _progress(self) -> contextlib.AbstractContextManager[Callable[[int], Any] | None]:
         if not self.verbose:

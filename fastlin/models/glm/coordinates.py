@@ -41,9 +41,10 @@ class Coordinates:
         mean, gram = moments.centred() if problem.fit_intercept else moments.uncentred()
         squares, mean_squares = gram.rounded[1:, -1], moments.weight * mean.rounded[1:] ** 2
         self._scatter, self._floor = gram[1:, 1:-1], noise_floor(squares, mean_squares)
-        self._moments, self.weight = moments, moments.weight
+        self._moments, self.weight, self._squares = moments, moments.weight, squares
+        self.has_products = moments.n_features == problem.layout.n_terms  # or just the squares
         self.scale, self.mean = scale, mean.rounded[1:] / scale
-        # A mean within the spread may be an outlier's doing, and would swamp the other rows.
+        # A mean within the spread may come from one outlier. Centring on it would swamp the rest.
         self.centre = np.where(mean_squares > squares / 2, self.mean, 0.0)
 
         # Powers of two near 1 / spread, kept low enough for the penalty not to overflow.
@@ -88,6 +89,11 @@ class Coordinates:
             factor.dropped, combination, scatter, factor, scale, self._moments.precision
         ).shortest(DoubleDouble.of(coef / scale), np.full(len(coef), self.weight))[0]
         return found.rounded * scale
+
+    def mean_and_variance(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the standardised terms."""
+        deviations = np.sqrt(np.abs(self._squares) / self.weight) / self.scale * self.unit[1:]
+        return (self.mean - self.centre) * self.unit[1:], deviations**2
 
     def second_moments(self, moments: Moments | None = None) -> np.ndarray:
         """The weighted mean of x x' for the standardised [1, terms] that take part."""

@@ -11,17 +11,23 @@ from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import leaves_intercept_open, undetermined
 from fastlin.models.glm.coordinates import Coordinates, Problem
+from fastlin.models.glm.curvature import look_uncorrelated, rough_curvature, unseen_weakness
 from fastlin.models.glm.newton import Curvature, Minimum, Outcome, minimise
 from fastlin.models.glm.objective import LogisticObjective
 from fastlin.models.glm.passes import FeaturesPass
 from fastlin.models.glm.separation import Limit, approach_limit
 from fastlin.moments.passes import MomentsPass
 from fastlin.prediction.linear import LinearMap
+from fastlin.rows.block import Block
 from fastlin.rows.passes import Rows
 from fastlin.rows.sample import DrawPass, joined
 from fastlin.system.blas import serial_blas
 
 _SAMPLE_BYTES = 16 << 20
+_ROWS_PER_UNKNOWN = 20  # in a sample that is worth drawing
+_SAMPLED_DOUBT = 3.0
+_COSTLY_PRODUCTS = 300  # terms, from which cross-products cost more sweeps than they may save
+_MOST_UNSEEN_WEAKNESS = 1e5
 _NO_TERMS = np.zeros(0, np.int64)
 
 
@@ -64,15 +70,15 @@ def fit_logistic(
     """Start from a fit to a sample where the rows are many, and finish on all of them."""
     with serial_blas(len(problem.class_weights) * problem.layout.n_terms):
         sample, n_sampled = _draw_sample(rows, problem)
-        at = _coordinates(sample, problem, None) if sample else None
-        representative = at is not None and at.factor.rank == problem.layout.n_terms
+        at = _coordinates(sample, problem, None) if sample else _without_products(rows, problem)
+        representative = sample and at and at.factor.rank == problem.layout.n_terms
         # Only all the rows can tell whether a column is noise.
-        if at is None or not representative or at.has_suspects:
+        if at is None or (sample and (not representative or at.has_suspects)):
             at = _coordinates(rows, problem, problem.factors)
         objective = LogisticObjective(problem, rows, at)
         theta = _starting_point(problem, at, start)
-        curvature = objective.rough_curvature() if objective.hessian_cost > 0.5 else None
-        if sample and start is None:
+        curvature = rough_curvature(problem, at) if objective.hessian_cost > 0.5 else None
+        if sample and start is None and n_sampled >= _ROWS_PER_UNKNOWN * theta.size / 2:
             sampled = replace(problem, n_rows=n_sampled, factors=None)
             preview = LogisticObjective(sampled, sample, at)
             found = minimise(preview, theta, curvature, tol=0.3, max_iter=8)
@@ -83,8 +89,10 @@ def fit_logistic(
                 elif representative and preview.hessian_cost < math.inf:
                     latest = preview.curvature or preview.evaluate(theta, hessian=True).curvature
                     assert latest is not None
-                    curvature = Curvature(latest.solve, "sampled")
-        cold = _starting_point(problem, at, None), _loss_without_slopes(problem)
+                    curvature = Curvature(latest.solve, _SAMPLED_DOUBT)
+        cold = None
+        if sample or start:
+            cold = _starting_point(problem, at, None), _loss_without_slopes(problem)
         minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised, cold)
         unchecked = not at.is_penalised and objective.hessian_cost == math.inf
         if (
@@ -102,16 +110,36 @@ def fit_logistic(
 
 def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
     """Rare classes get more than their share of it."""
-    layout, weights = problem.layout, problem.class_weights
+    layout = problem.layout
     size = min(problem.n_rows // 16, _SAMPLE_BYTES // (8 * len(layout.numeric) + 32))
-    if size < max(2000, 20 * (len(weights) - 1) * (1 + layout.n_terms)):
+    if size < max(2000, _ROWS_PER_UNKNOWN * (1 + layout.n_terms)):
         return None, 0
-    shares = np.sqrt(weights) / np.sqrt(weights).sum()
-    factors = 1.0 if problem.factors is None else problem.factors
-    block = joined(rows.reduce(DrawPass(size * shares / weights * factors)) or [])
-    if problem.factors is not None:
-        block = block.weigh_classes(problem.factors)
+    block = _draw(rows, problem, size)
     return rows.holding(block), block.n_rows
+
+
+def _draw(rows: Rows, problem: Problem, size: int) -> Block:
+    weights, factors = problem.class_weights, 1.0 if problem.factors is None else problem.factors
+    shares = np.sqrt(weights) / np.sqrt(weights).sum()
+    block = joined(rows.reduce(DrawPass(size * shares / weights * factors)) or [])
+    return block.weigh_classes(problem.factors)
+
+
+def _without_products(rows: Rows, problem: Problem) -> Coordinates | None:
+    """For many columns that look uncorrelated, with a penalty to make up for any that are not."""
+    layout, size = (
+        problem.layout,
+        min(problem.n_rows // 4, 1500),
+    )
+    if layout.n_terms < _COSTLY_PRODUCTS or layout.has_levels or size < 256 or not rows.in_memory:
+        return None
+    if math.inf == problem.C or (block := _draw(rows, problem, size)).n_rows < 128:
+        return None
+    if not look_uncorrelated(block.take(slice(0, block.n_rows, block.n_rows // 100))):
+        return None
+    margins = MomentsPass("cholesky").summarise(replace(block, features=[], targets=block.features))
+    at = Coordinates(problem, margins)
+    return at if unseen_weakness(problem, at) <= _MOST_UNSEEN_WEAKNESS else None
 
 
 def _coordinates(rows: Rows, problem: Problem, factors: np.ndarray | None) -> Coordinates:
@@ -181,7 +209,7 @@ def _hessian_factor(objective: LogisticObjective, minimum: Minimum) -> Cholesky 
     """At a maximum of the likelihood, if the Hessian is small enough to hold."""
     if minimum.outcome != "converged" or objective.at.is_penalised or objective.hessian is None:
         return None
-    if objective.condition > 1e4 and objective.sharpen():
+    if objective.condition > 1e4 and objective.use_precise_sums():
         objective.evaluate(minimum.theta, hessian=True)
     hessian = DoubleDouble.of(objective.hessian)
     return Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))

@@ -30,7 +30,7 @@ from fastlin.inference.summary import Summary, critical_value
 from fastlin.inference.tables import SummaryRequest
 from fastlin.models.glm.coordinates import Problem
 from fastlin.models.glm.fit import LogisticFit, fit_logistic
-from fastlin.models.glm.passes import OutsideSeparation
+from fastlin.models.glm.recession import OutsideSeparation
 from fastlin.models.glm.table import (
     ClassResiduals,
     common_factor,
@@ -47,6 +47,7 @@ from fastlin.rows.passes import RowRule
 from fastlin.rows.sweep import Sweep
 from fastlin.storage.codec import Form
 from fastlin.system.errors import SeparationWarning
+from fastlin.system.threads import using_threads
 
 _SOLVERS = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
 
@@ -150,7 +151,8 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
             len(classes) > 2,
         )
         start = self._warm_start(design, classes) if present.all() else None
-        fit = fit_logistic(sweep, problem, max(self.tol, 1e-14), self.max_iter, start)
+        with using_threads(self.n_jobs):
+            fit = fit_logistic(sweep.direct(), problem, max(self.tol, 1e-14), self.max_iter, start)
         self._report(design, fit)
 
         rule = _rule(design, fit, present)

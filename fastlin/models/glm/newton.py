@@ -1,27 +1,31 @@
-"""Minimising a smooth convex objective: Newton steps where they pay, and L-BFGS between them."""
+"""Answering the requests of `kernels.newton` from an objective."""
 
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
 
+from fastlin.kernels import newton as policy
+
 Outcome = Literal["converged", "diverged", "stalled", "exhausted"]
 
-_MEMORY = 40
-# The least multiple of a step that the error left after it is taken to be.
-_DOUBT = {"full": 0.1, "sampled": 3.0, "rough": 30.0}
-_CHEAP_STEPS = 10  # steps without any Hessian that count as one iteration
+_OUTCOMES: dict[int, Outcome] = {
+    policy.CONVERGED: "converged",
+    policy.DIVERGED: "diverged",
+    policy.STALLED: "stalled",
+    policy.EXHAUSTED: "exhausted",
+}
 
 
 @dataclass(slots=True)
 class Curvature:
     solve: Callable[[np.ndarray], np.ndarray]  # applies the inverse Hessian, or a stand-in for it
-    quality: Literal["rough", "sampled", "full"]
+    doubt: float = policy.HESSIAN_DOUBT  # the least multiple of a step that the error may be
+    is_rough: bool = False  # it has at best the Hessian's shape
 
 
 @dataclass(slots=True)
@@ -34,16 +38,15 @@ class Point:
 
 class Objective(Protocol):
     hessian_cost: float  # in evaluations without it; infinite if it is too large to hold
+    unit: np.ndarray  # as `policy.UNIT`, for one score
 
     def evaluate(self, theta: np.ndarray, hessian: bool) -> Point: ...
 
-    def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float: ...
+    def find_recession(self, theta: np.ndarray, step: np.ndarray) -> bool:
+        """Whether these suggest a direction along which the loss falls for ever."""
 
-    def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
-        """Whether the loss falls for ever along some direction that these suggest."""
-
-    def sharpen(self) -> bool:
-        """Turn to slower, more precise evaluations. False if there are none left."""
+    def use_precise_sums(self) -> bool:
+        """False if they are in use already."""
 
 
 @dataclass(slots=True)
@@ -52,6 +55,46 @@ class Minimum:
     outcome: Outcome
     n_iter: int
     point: Point  # the last evaluation: theta is at most one tiny step from it
+
+
+class _Driver:
+    def __init__(self, objective: Objective, point: Point, curvature: Curvature | None) -> None:
+        self._objective, self._curvature = objective, curvature
+        self.vectors = np.zeros((policy.N_VECTORS, point.theta.size))
+        self.numbers = np.zeros(policy.N_NUMBERS)
+        self.shaped = shaped = self.vectors.reshape(-1, *point.theta.shape)
+        shaped[policy.THETA], shaped[policy.GRADIENT] = point.theta, point.gradient
+        shaped[policy.UNIT] = objective.unit
+        self.numbers[policy.CURRENT_LOSS] = point.loss
+        self.numbers[policy.COST] = objective.hessian_cost
+        self._adopt(point)
+
+    def _adopt(self, point: Point) -> None:
+        self.point, self._curvature = point, point.curvature or self._curvature
+        assert self._curvature is not None
+        self.numbers[policy.DOUBT] = self._curvature.doubt
+        self.numbers[policy.ROUGH] = self._curvature.is_rough
+
+    def answer(self, requests: Iterator[int]) -> int | None:
+        """Return the outcome, if the requests end in one."""
+        objective, shaped, numbers, latest = self._objective, self.shaped, self.numbers, self.point
+        for request in requests:
+            if request <= policy.EVALUATE_HESSIAN:
+                latest = objective.evaluate(shaped[policy.TRIAL].copy(), request > policy.EVALUATE)
+                numbers[policy.LOSS], shaped[policy.TRIAL_GRADIENT] = latest.loss, latest.gradient
+            elif request == policy.ADOPT:
+                self._adopt(latest)
+            elif request == policy.SOLVE:
+                assert self._curvature is not None
+                shaped[policy.WORK] = self._curvature.solve(shaped[policy.WORK])
+            elif request == policy.FIND_RECESSION:
+                found = objective.find_recession(shaped[policy.THETA], shaped[policy.STEP])
+                numbers[policy.ANSWER] = found
+            elif request == policy.REFINE:
+                numbers[policy.ANSWER] = objective.use_precise_sums()
+            else:
+                return request
+        return None
 
 
 def minimise(
@@ -67,147 +110,22 @@ def minimise(
 
     Without a `curvature` to start from, the first step takes the Hessian. `fallback` is another
     start and its loss, for use if theta's is higher.
-
-    The next step estimates the error. It is trusted in proportion to how fast steps have been
-    shrinking, and to how much is known of the Hessian.
     """
-    cost = objective.hessian_cost
-    final_hessian = final_hessian and cost < math.inf
+    has_hessian = objective.hessian_cost < math.inf
     point = objective.evaluate(theta, hessian=curvature is None)
     if fallback and not point.loss <= fallback[1] * (1 + 1e-9):
-        point = objective.evaluate(fallback[0], hessian=cost < math.inf)
-    stuck = unmoved = np.zeros(theta.shape, bool)
-    memory = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=_MEMORY)
-    iterations, age, previous, smallest, idle = 0.0, 0, math.inf, math.inf, 0
-    outcome: Outcome = "exhausted"
-    while True:
-        if point.curvature:
-            curvature, age = point.curvature, 0
-            memory.clear()
-        assert curvature is not None
-        step = -_inverse_hessian_times(point.gradient, curvature, memory)
-        decrement = -_dot(point.gradient, step)
-        size = objective.relative_size(step, point.theta)
-        rate = min(size / previous, 1.0) if previous < math.inf else 0.1
-        least_doubt = _DOUBT[curvature.quality]
-        close = size * max(10 * rate, least_doubt) <= tol
-        if close and stuck.any() and not point.curvature and cost < math.inf:
-            # An old Hessian can be far too stiff along some unknown, which then hardly moves.
-            point, previous = objective.evaluate(point.theta, hessian=True), math.inf
-            continue
-        # A kept Hessian must be taken at the answer, not merely near it.
-        if close and not (final_hessian and not (point.curvature and size <= tol / 10)):
-            return Minimum(point.theta + step, "converged", _counted(iterations, max_iter), point)
-        if size > 1e-3 and objective.recedes(point.theta, step, decrement):
-            outcome = "diverged"
-            break
-        if iterations >= max_iter:
-            break
-
-        if size < smallest or decrement > 1e-13 * point.loss:
-            idle, smallest = 0, size
-        else:
-            idle += 1
-        distance = math.sqrt(max(decrement, 0) / max(point.loss, 1e-300))
-        expected = _newton_rate(distance) if point.curvature and rate < 0.5 else rate
-        if not age:
-            first_size = size
-        elif age > 3:  # single L-BFGS steps vary too much to plan by
-            expected = min((size / first_size) ** (1 / age), 1.0)
-        hessian = age + 1 >= cost / 4 and _hessian_pays(
-            cost, size / tol, expected, distance, least_doubt
-        )
-        hessian |= final_hessian and size * expected <= tol / 10
-        patience = 8 if cost < math.inf else 50  # steps without progress
-        after = None if idle > patience else line_search(objective, point, step, bool(hessian))
-        if after is None:  # the curvature misleads, or rounding has caught up with the gradient
-            stale = point.curvature is None and cost < math.inf and not idle
-            if not (stale or objective.sharpen() or memory):
-                outcome = "stalled"
-                break
-            memory.clear()
-            after, idle, smallest = objective.evaluate(point.theta, cost < math.inf), 0, math.inf
-        else:
-            moved, turned = after.theta - point.theta, after.gradient - point.gradient
-            before, unmoved = unmoved, np.abs(turned) < 1e-3 * np.abs(after.gradient)
-            # Rough steps are slow enough for one of many unknowns to pause by chance.
-            stuck = unmoved & before if curvature.quality == "rough" else unmoved
-            if (bend := _dot(moved, turned)) > 0:
-                memory.append((moved, turned, 1 / bend))
-        iterations += 1 / _CHEAP_STEPS if curvature.quality == "rough" else 1
-        point, previous, age = after, size, age + 1
-    return Minimum(point.theta, outcome, _counted(iterations, max_iter), point)
+        point = objective.evaluate(fallback[0], hessian=has_hessian)
+    driver, fresh = _Driver(objective, point, curvature), point.curvature is not None
+    settings = fresh, float(tol), float(max_iter), final_hessian and has_hessian
+    outcome = driver.answer(policy.minimise(driver.vectors, driver.numbers, *settings))
+    n_iter = min(math.ceil(driver.numbers[policy.ITERATIONS]), max_iter) or 1
+    theta = driver.shaped[policy.THETA].copy()
+    return Minimum(theta, _OUTCOMES[outcome or policy.STALLED], n_iter, driver.point)
 
 
-def _counted(iterations: float, max_iter: int) -> int:
-    return min(math.ceil(iterations), max_iter) or 1
-
-
-def _newton_rate(distance: float) -> float:
-    """How much a step shrinks the error, with a Hessian from this far off the minimum."""
-    return min(max(distance / 3, 1e-12), 0.9)
-
-
-def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doubt: float) -> bool:
-    """Whether the next point is the best one for a new Hessian, with errors `excess` times tol."""
-    rate = min(max(rate, 1e-12), 0.95)
-
-    def steps(excess: float, rate: float) -> float:
-        return max(math.log(excess) / -math.log(rate), 0)
-
-    def total_cost(wait: int) -> float:
-        shrunk = rate**wait
-        return (
-            wait + cost + steps(excess * shrunk * _DOUBT["full"], _newton_rate(distance * shrunk))
-        )
-
-    now, later = total_cost(1), total_cost(2)
-    return (
-        cost < 0.3
-        or (rate > 0.5 and cost < 5)
-        or now <= min(later + 0.5 * (rate > 0.2), steps(excess * doubt, rate))
-    )
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.vdot(a, b))
-
-
-def _inverse_hessian_times(
-    gradient: np.ndarray, curvature: Curvature, memory: deque[tuple[np.ndarray, np.ndarray, float]]
-) -> np.ndarray:
-    """The two-loop recursion of L-BFGS (Nocedal, 1980), around the curvature in hand."""
-    vector, amounts = gradient, []
-    for moved, turned, weight in reversed(memory):
-        amounts.append(weight * _dot(moved, vector))
-        vector = vector - amounts[-1] * turned
-    vector = curvature.solve(vector)
-    if memory and curvature.quality == "rough":  # right in shape at best, so fit its size
-        _, turned, weight = memory[-1]
-        vector = vector / (weight * _dot(turned, curvature.solve(turned)))
-    for (moved, turned, weight), amount in zip(memory, reversed(amounts), strict=True):
-        vector = vector + (amount - weight * _dot(turned, vector)) * moved
-    return vector
-
-
-def line_search(
-    objective: Objective, point: Point, step: np.ndarray, hessian: bool
-) -> Point | None:
-    """Shorten the step until the loss falls enough, allowing for rounding in the loss."""
-    slope, length = _dot(point.gradient, step), 1.0
-    for _ in range(40 if slope < 0 else 0):
-        after = objective.evaluate(point.theta + length * step, hessian)
-        ending, rise = _dot(after.gradient, step), after.loss - point.loss
-        # By convexity the loss has fallen if it is still falling, however it was rounded.
-        if (
-            ending <= 0
-            or rise <= 1e-14 * point.loss + (1e-4 if length == 1 else 0.4) * length * slope
-        ):
-            # On the tail of an exponential, as a far outlier makes, Newton's steps are too short.
-            if length == 1 and point.curvature and 0.33 < ending / slope < 0.4:
-                further = objective.evaluate(point.theta + 8 * step, hessian)
-                return further if _dot(further.gradient, step) < 0 else after
-            return after
-        # Where the tangents meet: half way on a parabola, and at the bend of a saturated loss.
-        length *= min(max((ending - rise / length) / (ending - slope), 1e-9), 0.5)
-    return None
+def newton_step(objective: Objective, point: Point, step: np.ndarray) -> Point | None:
+    """The point that a line search finds, with its Hessian."""
+    driver = _Driver(objective, point, None)
+    driver.shaped[policy.STEP] = step
+    driver.answer(policy.line_search(driver.vectors, driver.numbers, policy.EVALUATE_HESSIAN, True))
+    return driver.point if driver.numbers[policy.ANSWER] else None

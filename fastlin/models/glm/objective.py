@@ -6,6 +6,7 @@ intercept and slopes relative to class 0, on centred and standardised terms.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -13,18 +14,15 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from fastlin.families.binomial import Binomial
+from fastlin.families.multinomial import Multinomial
+from fastlin.linalg import blocked
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.models.glm.coordinates import Coordinates, Problem
 from fastlin.models.glm.newton import Curvature, Point
-from fastlin.models.glm.passes import (
-    LikelihoodPass,
-    LikelihoodSums,
-    LimitPass,
-    MarginsPass,
-    ScoreSizes,
-    UncertaintyPass,
-)
+from fastlin.models.glm.passes import LikelihoodPass, LikelihoodSums
+from fastlin.models.glm.recession import LimitPass, MarginsPass, ScoreSizes, UncertaintyPass
 from fastlin.moments.state import Moments
 from fastlin.prediction.linear import LinearMap
 from fastlin.rows.passes import Rows
@@ -36,13 +34,19 @@ class LogisticObjective:
     def __init__(self, problem: Problem, rows: Rows, coordinates: Coordinates) -> None:
         self.problem, self.rows, self.at = problem, rows, coordinates
         self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
-        self.precise = False
+        self.precise = self._is_finite = False
+        self._family = Binomial if self.n_scores == 1 else Multinomial
+        self._weight_scale, self.unit = (
+            1 / sum(problem.class_weights.tolist()),
+            coordinates.relative_unit,
+        )
         self.separating = np.zeros(0)  # each term's part in a separation
         self.hessian: DoubleDouble | np.ndarray | None = None  # the latest
         self.curvature: Curvature | None = None  # its factors
         self.condition = 1.0
         self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
-        self._free = np.flatnonzero(np.concatenate([coordinates.free] * self.n_scores))
+        self._free = np.concatenate([coordinates.free] * self.n_scores).nonzero()[0]
+        self._all_free = len(self._free) == self.n_scores * len(coordinates.free)
         self.hessian_cost = self._cost(problem.n_rows)
 
     def _cost(self, n_rows: int) -> float:
@@ -51,7 +55,9 @@ class LogisticObjective:
         size, width = k * (1 + layout.n_terms), 1 + len(layout.numeric)
         if k > 1 and size > MAX_HESSIAN:
             return math.inf
-        gradient = width * (2 * k + (12 if self.rows.in_memory else 60)) + 60 * k
+        gradient = (
+            width * (2 * k + (60 if not self.rows.in_memory else 12 if k > 1 else 7)) + 60 * k
+        )
         products = width**2 / 2 + 4 * width + 20 + (width**2 + 600 if layout.has_levels else 0)
         return (n_rows * products * k * (k + 1) / 2 + size**3 / 4 + 30 * size**2) / (
             n_rows * gradient + 4e6
@@ -62,18 +68,22 @@ class LogisticObjective:
         return LinearMap(self.problem.layout, theta[:, 1:], theta[:, 0], at.centre, at.unit[1:])
 
     def evaluate(self, theta: np.ndarray, hessian: bool) -> Point:
-        scale = 1 / self.problem.class_weights.sum()
-        task = LikelihoodPass(self.scores(theta), self.factors, scale, hessian, self.precise)
-        sums = self.rows.reduce(task)
+        settings = self.factors, self._weight_scale, hessian, self.precise, self._is_finite
+        sums = self.rows.reduce(LikelihoodPass(self._family, self.scores(theta), *settings))
         assert sums is not None
+        if sums.loss == math.inf:
+            return Point(theta, math.inf, np.zeros(theta.shape), None)
+        self._is_finite = True
         curvature = self._curvature(sums) if hessian else None
         if hessian and curvature is None:
             self.precise = True
             return self.evaluate(theta, hessian)
         self.curvature = curvature or self.curvature
-        pull = self.coupling @ theta * self.at.penalty
-        loss = sums.loss + float(np.vdot(pull, theta)) / 2
-        return Point(theta, loss, (self._gradient(sums) + pull) * self.at.free, curvature)
+        pull = self.coupling.dot(theta) * self.at.penalty
+        loss, gradient = sums.loss + float(np.vdot(pull, theta)) / 2, self._gradient(sums) + pull
+        return Point(
+            theta, loss, gradient if self._all_free else gradient * self.at.free, curvature
+        )
 
     def _gradient(self, sums: LikelihoodSums) -> np.ndarray:
         layout, at = self.problem.layout, self.at
@@ -94,8 +104,9 @@ class LogisticObjective:
         pairs: Any = sums.curvatures
         if sums.pairs:
             pairs = list(map(self._standardised, sums.pairs))
-            pairs = pairs if self.precise else [pair.rounded for pair in pairs]
-        hessian = self._free_part(self._assemble(pairs))
+            pairs = np.stack([pair.parts for pair in pairs], axis=1)
+            pairs = pairs if self.precise else pairs[0]
+        hessian = self._assemble(pairs)
         if self.precise:
             # Dropping a direction without curvature would hide a slope along it.
             hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
@@ -105,99 +116,70 @@ class LogisticObjective:
             def solve(vector: np.ndarray) -> np.ndarray:
                 return factor.solve(DoubleDouble.of(vector[None])).rounded[0]
         else:
-            lower, failed = lapack.dpotrf(hessian, lower=True)
-            self.condition = (
-                math.inf if failed else (hessian.diagonal() / lower.diagonal() ** 2).max(initial=1)
-            )
+            lower = hessian.copy()
+            self.condition = math.inf
+            if blocked.factorise(lower):
+                self.condition = max([1.0, *(hessian.diagonal() / lower.diagonal() ** 2).tolist()])
             if self.condition > 1e9:
                 return None
             self.hessian = hessian
 
             def solve(vector: np.ndarray) -> np.ndarray:
-                return lapack.dpotrs(lower, vector, lower=True)[0] if len(vector) else vector
+                return lapack.dpotrs(lower.T, vector)[0] if len(vector) else vector
 
         def solve_free(gradient: np.ndarray) -> np.ndarray:
+            if self._all_free:
+                return solve(gradient.ravel()).reshape(gradient.shape)
             step = np.zeros(gradient.size)
             step[free] = solve(gradient.ravel()[free])
             return step.reshape(gradient.shape)
 
-        return Curvature(solve_free, "full")
+        return Curvature(solve_free)
 
     def limit_hessian(self, theta: np.ndarray) -> DoubleDouble:
         """The Hessian without what has settled, which is singular if the classes are separated."""
         assert self.precise
-        scale = 1 / self.problem.class_weights.sum()
-        pairs = self.rows.reduce(LimitPass(self.scores(theta), self.factors, scale)) or []
+        task = LimitPass(self.scores(theta), self.factors, self._weight_scale)
+        pairs = self.rows.reduce(task) or []
         nothing = DoubleDouble.zeros(len(self.at.unit), len(self.at.unit))
         scatters = [self._standardised(pair) if pair else nothing for pair in pairs]
-        return self._free_part(self._assemble(scatters))
+        return self._assemble(np.stack([own.parts for own in scatters], axis=1))
 
     def _standardised(self, moments: Moments) -> DoubleDouble:
         gram, gain = self.at.about_centre(moments.expanded(self.problem.layout))
         return gram[:, :-1].mirrored().scaled(gain * gain[:, None])
 
-    def _free_part(self, hessian: Any) -> Any:
-        free = self._free
-        return hessian if len(free) == hessian.shape[0] else hessian[free][:, free]
+    def _assemble(self, pairs: np.ndarray) -> Any:
+        """The free unknowns' Hessian, from the lower triangle of each pair's sum of w f_k f_l x x'.
 
-    def _assemble(self, pairs: Any) -> Any:
-        """The lower triangle, from each pair's S = sum w p_k p_l x x'. In either precision."""
-        m, n_scores = len(self.at.unit), self.n_scores
-        if n_scores == 1:
-            return pairs[0] + np.diag(self.coupling[0, 0] * self.at.penalty)
-        hessian: Any = self.coupling[:, None, :, None] * np.diag(self.at.penalty)[:, None]
-        hessian = hessian.reshape(n_scores * m, n_scores * m)
-        if self.precise:
-            hessian = DoubleDouble.of(hessian)
-        elif isinstance(pairs, np.ndarray):
-            pairs = np.where(np.tri(m, dtype=bool), pairs, pairs.swapaxes(1, 2))
-        blocks, scatters = [slice(k * m, (k + 1) * m) for k in range(n_scores)], iter(pairs)
-        for k, own in enumerate(blocks):
-            hessian[own, own] += next(scatters)  # paired with class 0
-            for other in blocks[:k]:
-                scatter = next(scatters)
-                hessian[own, own] += scatter
-                hessian[other, other] += scatter
-                hessian[own, other] -= scatter
-        return hessian
+        If precise, `pairs` holds high parts and then low ones, and so does the result.
+        """
+        m, k, free = len(self.at.unit), self.n_scores, self._free
+        wrap: Any = DoubleDouble if self.precise else np.asarray
+        if k == 1:
+            hessian = wrap(pairs[..., 0, :, :]) + self._penalty
+        else:
+            pairs = np.where(np.tri(m, dtype=bool), pairs, pairs.swapaxes(-1, -2))
+            outer, (later, earlier) = pairs.shape[:-3], _pair_positions(k + 1)
+            blocks, own = np.zeros((*outer, k + 1, k + 1, m, m)), np.arange(k + 1)
+            blocks[..., later, earlier, :, :] = blocks[..., earlier, later, :, :] = -pairs
+            if self.precise:  # each row of blocks sums to 0
+                sums = DoubleDouble(np.moveaxis(blocks, 2, -1).reshape(2, -1, k + 1)).sum().parts
+            else:
+                sums = blocks.sum(axis=1)
+            blocks[..., own, own, :, :] = -sums.reshape(*outer, k + 1, m, m)
+            square = blocks[..., 1:, 1:, :, :].swapaxes(-3, -2).reshape(*outer, k * m, k * m)
+            hessian = wrap(square) + self._penalty
+        return hessian if self._all_free else hessian[free][:, free]
 
-    def rough_curvature(self) -> Curvature:
-        """The Hessian as if each class were as likely in every row: share_k * E[x x'] + penalty."""
-        at, shares = self.at, self.problem.class_weights / self.problem.class_weights.sum()
-        second_moments, free = at.second_moments(), at.free
-        penalty = np.diag(at.penalty[free] * (1 if self.problem.multinomial else 2))
-        # Classes whose shares lie within a factor of four have one factorisation between them.
-        bands, solvers = np.floor(np.log(shares.max() / shares) / math.log(4)), []
-        for band in np.unique(bands):
-            classes = bands == band
-            share = shares[classes].mean()
-            stiffness = share / 2 * second_moments + penalty
-            stiffness[np.diag_indices_from(stiffness)] *= 1 + 1e-10  # so that rounding cannot fail
-            upper = lapack.dpotrf(stiffness.T, overwrite_a=True)[0]
-            solvers.append((classes, share / shares[classes, None], upper))
+    @functools.cached_property
+    def _penalty(self) -> np.ndarray:
+        blocks = self.coupling[:, None, :, None] * np.diag(self.at.penalty)[:, None]
+        return blocks.reshape(-1, blocks.shape[2] * blocks.shape[3])
 
-        def solve(gradient: np.ndarray) -> np.ndarray:
-            # Every class moves, class 0 too, and the step is relative to that one.
-            moves = np.vstack([-gradient.sum(axis=0), gradient])[:, free]
-            step = np.zeros(gradient.shape)
-            for classes, gains, upper in solvers:
-                moves[classes] = lapack.dpotrs(upper, moves[classes].T)[0].T * gains
-            step[:, free] = moves[1:] - moves[0]
-            return step
-
-        return Curvature(solve, "rough")
-
-    def relative_size(self, step: np.ndarray, theta: np.ndarray) -> float:
-        """Entry by entry, down to a share of the typical one, and overall in the user's units."""
-        sizes, steps, slopes = np.abs(theta), np.abs(step), theta[:, 1:].ravel()
-        typical = math.sqrt(slopes @ slopes / max(len(slopes), 1))
-        by_entry = (steps / np.maximum(sizes, max(0.03 * typical, 1e-6))).max()
-        unit = self.at.relative_unit
-        return max(by_entry, (steps * unit).max() / max((sizes * unit).max(), 1e-6), 1e-300)
-
-    def recedes(self, theta: np.ndarray, step: np.ndarray, decrement: float) -> bool:
+    def find_recession(self, theta: np.ndarray, step: np.ndarray) -> bool:
         """Separation: along some direction no row's own class loses ground, and some gain."""
-        if self.at.is_penalised or decrement > 1e-7:
+        if self.at.is_penalised:
             return False
         for direction in step, theta:
             margins = self.rows.reduce(MarginsPass(self.scores(direction)))
@@ -234,6 +216,11 @@ class LogisticObjective:
         self.separating = strength[1:]
         return bool(strength.any())
 
-    def sharpen(self) -> bool:
+    def use_precise_sums(self) -> bool:
         was_precise, self.precise = self.precise, True
         return not was_precise
+
+
+@functools.lru_cache(maxsize=8)
+def _pair_positions(count: int) -> tuple[np.ndarray, ...]:
+    return np.tril_indices(count, -1)

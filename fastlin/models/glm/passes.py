@@ -1,25 +1,24 @@
-"""The sweeps of logistic regression."""
+"""The sweeps of a generalised linear model."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
-from fastlin.design.layout import Layout
-from fastlin.kernels import logistic
+from fastlin.families.base import Family, address_of_panel
+from fastlin.kernels import glm
+from fastlin.kernels.panel import Reader, scratch
 from fastlin.kernels.tiles import row_length
 from fastlin.linalg.double_double import DoubleDouble
-from fastlin.moments.passes import MomentsPass, merge_pairs, weighted_moments
+from fastlin.moments.passes import MomentsPass, level_rows
 from fastlin.moments.state import Moments
 from fastlin.prediction.linear import LinearMap
 from fastlin.rows.block import Block, NotFinite
-from fastlin.rows.passes import Pass, Preview, RowRule
+from fastlin.rows.passes import Pass, Preview
 
-SETTLED = 1e-12  # in the limit of a separated fit, a probability below this counts as 0
-_CANCELLED = 1e-11  # a sum below this share of its parts is 0
 _NO_ROWS = np.zeros((0, 0))
 
 
@@ -34,60 +33,61 @@ class LikelihoodSums:
     residuals: list[Moments]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class LikelihoodPass(Pass[LikelihoodSums]):
-    """The weighted loss when class 0 scores 0 and the others as `scores` says."""
+    """The weighted loss of a family. Its response is the labels, or else the target."""
 
+    uses_positions = False
+
+    family: type[Family]
     scores: LinearMap
     factors: np.ndarray | None
     weight_scale: float
     hessian: bool = False
     precise: bool = False
+    may_overflow: bool = False  # the rows are known to be finite, so the loss may be infinite
 
     def summarise(self, block: Block) -> LikelihoodSums:
-        block = block.weigh_classes(self.factors)
-        assert block.labels is not None
-        model, n_scores = self.scores.model(block), self.scores.n_scores
-        width = model[1].shape[1]
-        fused = self.hessian and not (self.precise or block.codes)
-        n_columns = 2 * n_scores + 1 + width * fused
-        reader, padded = block.feature_reader(n_columns), row_length(width)
-        gradient, by_level = np.zeros((2, n_scores, padded)), np.zeros(model[3].shape)
+        block, scores = block.weigh_classes(self.factors), self.scores
+        n_scores, width = scores.n_scores, 1 + len(scores.layout.numeric)
+        fused, padded = self.hessian and not (self.precise or block.codes), row_length(width)
+        gradient = np.zeros((2, n_scores, padded))
+        by_level = np.zeros((n_scores, len(scores.layout.level_terms)))
         curvatures = np.zeros((fused * n_scores * (n_scores + 1) // 2, 2, width, padded))
-        by_row = (
-            np.zeros((2 * n_scores + 1, block.length))
-            if self.precise or self.hessian != fused
-            else _NO_ROWS
-        )
-        buffers = reader.panel(), reader.panel("scores", n_columns)
-        loss = logistic.likelihood(
-            reader.table,
-            model,
-            block.labels,
-            self.weight_scale,
-            *buffers,
-            gradient,
-            by_level,
-            curvatures,
-            by_row,
-        )
-        if np.isnan(loss):
-            raise NotFinite
+        by_row = _NO_ROWS
+        if self.precise or self.hessian != fused:
+            by_row = np.zeros((2 * n_scores + 1, block.length))
+        response = [(-1, block.targets[0] if block.labels is None else block.labels)]
+        rows = block.features, block.n_rows, block.rows, block.weights, response
+        settings, unit = (address_of_panel(self.family), self.weight_scale), None
+        if not (self.hessian or self.precise) and (plain := scores.plain_model(block)):
+            # Short panels are still in the second-level cache when they are read again.
+            (model, unit), reader = plain, Reader(*rows, 6 * width, glm.product_run)
+            work = scratch("scores", 3 * reader.stride + padded)
+            loss = glm.likelihood_in_place(reader.table, model, *settings, work, gradient, by_level)
+        else:
+            n_columns = 2 * n_scores + 1 + width * fused
+            reader, outputs = Reader(*rows, n_columns, tall=fused), (gradient, by_level, curvatures)
+            inputs = reader.table, scores.model(block), *settings
+            buffers = reader.panel(), reader.panel("scores", n_columns)
+            loss = glm.likelihood(*inputs, *buffers, *outputs, by_row)
+        sums = (gradient[0] + gradient[1])[:, :width]
+        sums = sums if unit is None else sums * unit
+        curvatures = (curvatures[:, 0] + curvatures[:, 1])[:, :, :width]
+        if not loss < math.inf:
+            if not self.may_overflow:
+                raise NotFinite
+            return LikelihoodSums(math.inf, sums, by_level, curvatures, [], [])
         pairs, residuals = [], []
         if self.hessian and not fused:
-            weights = _scaled_weights(block, self.weight_scale)
+            weights = scaled_weights(block, self.weight_scale)
             for k in range(1, n_scores + 1):
                 for other in range(k):
                     curvature = np.maximum(by_row[k] * by_row[other] * weights, 1e-200)
                     pairs.append(MomentsPass().summarise(replace(block, weights=curvature)))
         if self.precise:
             residuals.append(MomentsPass("exact").summarise(self._with_residuals(block, by_row)))
-        sums = (
-            (gradient[0] + gradient[1])[:, :width],
-            by_level,
-            (curvatures[:, 0] + curvatures[:, 1])[:, :, :width],
-        )
-        return LikelihoodSums(loss, *sums, pairs, residuals)
+        return LikelihoodSums(loss, sums, by_level, curvatures, pairs, residuals)
 
     def _with_residuals(self, block: Block, by_row: np.ndarray) -> Block:
         """The weighted residuals as targets.
@@ -102,7 +102,7 @@ class LikelihoodPass(Pass[LikelihoodSums]):
         own = block.labels[:, None] == np.arange(n_classes)
         with np.errstate(all="ignore"):  # rows that do not exist may hold anything
             others = np.where(
-                own, 0.0, (by_row[:n_classes] * _scaled_weights(block, self.weight_scale)).T
+                own, 0.0, (by_row[:n_classes] * scaled_weights(block, self.weight_scale)).T
             )
             high, low = -DoubleDouble.of(others).sum().parts[:, :, None] * own
         lows = *block.low, (len(self.scores.layout.numeric), np.asfortranarray(low[:, 1:]))
@@ -124,7 +124,9 @@ class LikelihoodPass(Pass[LikelihoodSums]):
         return width * (2 + n_scores / 3) + 10 * n_scores + products
 
     def min_rows(self, chunk: Preview) -> int:
-        return MomentsPass().min_rows(chunk) if self.scores.layout.has_levels else 0
+        least = 8 * chunk.width * self.hessian
+        takes_moments = self.scores.layout.has_levels and (self.hessian or self.precise)
+        return least + (level_rows(chunk) if takes_moments else 0)
 
 
 @dataclass(frozen=True)
@@ -140,139 +142,5 @@ class FeaturesPass(MomentsPass):
         return self  # a sample would lack these weights, so each block plans for itself
 
 
-@dataclass(frozen=True, kw_only=True)
-class UncertaintyPass(FeaturesPass):
-    """The moments of the features, with rows weighted by p (1 - p) for one class."""
-
-    scores: LinearMap
-    of_class: int
-
-    def summarise(self, block: Block) -> Moments:
-        scores = _of_all(self.scores, block)
-        own = scores[:, self.of_class].copy()
-        scores[:, self.of_class] = -np.inf
-        odds = np.exp(-np.minimum(np.abs(own - logsumexp(scores, axis=1)), 400))
-        weights = odds / (1 + odds) ** 2 * (1 if block.weights is None else block.weights)
-        return super().summarise(replace(block, weights=weights))
-
-
-class ScoreSizes:
-    """A bound on the parts that add up to a row's scores, and so the scale of their rounding."""
-
-    def __init__(self, layout: Layout, theta: np.ndarray, centre: np.ndarray) -> None:
-        """Each row of theta is a score at the centre, and its slopes."""
-        coef = np.abs(theta[:, 1:]).sum(axis=0)
-        signs = coef[layout.level_terms[layout.level_values < 0]].sum()
-        offset = np.abs(theta[:, 0]).sum() + coef @ np.abs(centre) + 2 * signs
-        self._map = LinearMap(layout, coef[None], np.array([offset]), np.zeros(len(coef)))
-
-    def of(self, block: Block) -> np.ndarray:
-        return self._map(replace(block, features=[np.abs(x, dtype=float) for x in block.features]))
-
-
-class FlatDirection:
-    """A change of the coefficients that leaves the limit of a separated fit as it is."""
-
-    def __init__(self, layout: Layout, direction: np.ndarray, centre: np.ndarray) -> None:
-        self._scores = LinearMap(layout, direction[:, 1:], direction[:, 0], centre)
-        self._sizes = ScoreSizes(layout, direction, centre)
-
-    def moves(self, block: Block) -> np.ndarray:
-        """The rows whose scores it changes."""
-        return (np.abs(self._scores(block)) > _CANCELLED * self._sizes.of(block)).any(axis=1)
-
-    def involved(self) -> np.ndarray:
-        """The coefficients that it changes: (scores, 1 + terms), with the intercepts first."""
-        scores = self._scores
-        sizes = np.abs(scores.offset) + np.abs(scores.coef) @ np.abs(scores.centre)
-        return np.column_stack([np.abs(scores.intercept()) > _CANCELLED * sizes, scores.coef != 0])
-
-
-class OutsideSeparation(RowRule):
-    """Another rule's output, with NaN for the rows whose scores the limit leaves open."""
-
-    def __init__(self, rule: RowRule, flat: FlatDirection) -> None:
-        self.rule, self.flat, self.n_outputs = rule, flat, rule.n_outputs
-
-    def apply(self, block: Block, out: np.ndarray) -> None:
-        self.rule.apply(block, out)
-        out[self.flat.moves(block)] = np.nan
-
-    def cycles_per_row(self, width: int) -> float:
-        return self.rule.cycles_per_row(width) + 8 * width
-
-
-@dataclass(frozen=True)
-class MarginsPass(Pass[tuple[float, float]]):
-    """The least and the greatest lead that a row's own class has over another class."""
-
-    scores: LinearMap
-    sizes: ScoreSizes | None = None  # if given, leads are relative to these
-
-    def summarise(self, block: Block) -> tuple[float, float]:
-        assert block.labels is not None
-        scores, labels = block.existing(_of_all(self.scores, block)), block.existing(block.labels)
-        rows = np.arange(len(labels))
-        leads = scores[rows, labels, None] - scores
-        if self.sizes:
-            leads /= np.maximum(block.existing(self.sizes.of(block)), 1e-300)
-        leads[rows, labels] = np.nan
-        return np.fmin.reduce(leads, None, initial=np.inf), np.fmax.reduce(
-            leads, None, initial=-np.inf
-        )
-
-    def merge(self, a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-        return min(a[0], b[0]), max(a[1], b[1])
-
-
-@dataclass(frozen=True)
-class MovementPass(Pass[float]):
-    """The most that a step changes the logarithm of a probability that is not settled."""
-
-    before: LinearMap
-    after: LinearMap
-
-    def summarise(self, block: Block) -> float:
-        before, after = (
-            log_softmax(block.existing(_of_all(scores, block)), axis=1)
-            for scores in (self.before, self.after)
-        )
-        unsettled = np.maximum(before, after) > np.log(SETTLED / 10)
-        return float(np.abs(after - before).max(where=unsettled, initial=0))
-
-    def merge(self, a: float, b: float) -> float:
-        return max(a, b)
-
-
-@dataclass(frozen=True)
-class LimitPass(Pass[list[Moments | None]]):
-    """As `LikelihoodSums.pairs`, with the settled probabilities at 0."""
-
-    scores: LinearMap
-    factors: np.ndarray | None
-    weight_scale: float
-
-    def summarise(self, block: Block) -> list[Moments | None]:
-        block = block.weigh_classes(self.factors)
-        p = np.exp(log_softmax(_of_all(self.scores, block), axis=1)).T
-        p[p < SETTLED] = 0.0
-        weights = _scaled_weights(block, self.weight_scale)
-        return [
-            weighted_moments(block, p[k] * p[other] * weights)
-            for k in range(1, len(p))
-            for other in range(k)
-        ]
-
-    merge = staticmethod(merge_pairs)
-
-    def min_rows(self, chunk: Preview) -> int:
-        return MomentsPass().min_rows(chunk)
-
-
-def _of_all(scores: LinearMap, block: Block) -> np.ndarray:
-    """The scores of all classes, of which the first has 0."""
-    return np.pad(scores(block), ((0, 0), (1, 0)))
-
-
-def _scaled_weights(block: Block, scale: float) -> np.ndarray | float:
+def scaled_weights(block: Block, scale: float) -> np.ndarray | float:
     return scale * (1.0 if block.weights is None else block.weights.astype(float))

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.models.glm.newton import Point, line_search
+from fastlin.models.glm.newton import Point, newton_step
 from fastlin.models.glm.objective import LogisticObjective
-from fastlin.models.glm.passes import MarginsPass, MovementPass
+from fastlin.models.glm.recession import MarginsPass, MovementPass
 
 _MOST_STEPS = 100  # each divides the vanishing probabilities by e or more
 _AT_REST = 1e-6  # Newton's next step would be about the square of this
@@ -40,7 +40,7 @@ def approach_limit(objective: LogisticObjective, theta: np.ndarray) -> Limit | N
     margins = objective.rows.reduce(MarginsPass(objective.scores(theta)))
     if margins and margins[0] > 1:  # every row is well on its own class's side
         return None
-    objective.sharpen()
+    objective.use_precise_sums()
     point: Point | None = objective.evaluate(theta, hessian=True)
     for _ in range(_MOST_STEPS):
         if point is None or point.curvature is None:
@@ -52,5 +52,5 @@ def approach_limit(objective: LogisticObjective, theta: np.ndarray) -> Limit | N
             hessian = objective.limit_hessian(theta)
             factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal()))
             return Limit(theta, point, factor) if 0 < factor.rank < len(factor.order) else None
-        point = line_search(objective, point, step, hessian=True)
+        point = newton_step(objective, point, step)
     return None

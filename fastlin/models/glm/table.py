@@ -28,7 +28,7 @@ from fastlin.inference.tables import (
 from fastlin.kernels import links
 from fastlin.models.glm.fit import LogisticFit
 from fastlin.models.glm.objective import MAX_HESSIAN
-from fastlin.models.glm.passes import SETTLED, FlatDirection
+from fastlin.models.glm.recession import SETTLED, FlatDirection
 from fastlin.rows.block import Block
 
 _CLASS_WEIGHTED = (

@@ -30,7 +30,9 @@ class Deferred:
 
 
 Column = np.ndarray | Coded | Deferred
-Reader = Callable[[Any, str, bool], Column]  # of values, their name, and whether they are labels
+ColumnReader = Callable[
+    [Any, str, bool], Column
+]  # of values, their name, and whether they are labels
 
 _TIMES: dict[str, TimeKind] = {"M": "date", "m": "duration"}
 _LAST_SECOND = 9e12  # near the end of 64-bit microseconds, in the year 287,000
@@ -246,7 +248,7 @@ def _codes(piece: Any, start: int, name: str, checked: bool) -> np.ndarray:
     return np.where(_to_numpy(indices.is_null()), -1, codes) if gaps else codes
 
 
-READERS: dict[nw.Implementation, Reader] = {
+READERS: dict[nw.Implementation, ColumnReader] = {
     nw.Implementation.PANDAS: pandas_column,
     nw.Implementation.POLARS: polars_column,
     nw.Implementation.PYARROW: arrow_column,

@@ -1,0 +1,1 @@
+"""The distributions of generalised linear models, one in each file."""

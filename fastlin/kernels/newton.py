@@ -1,0 +1,262 @@
+"""The policy that minimises a smooth objective: Newton steps where they pay, L-BFGS between them.
+
+It is a generator, which yields its next request and knows nothing of the rows. Whoever drives it,
+in Python or in a kernel, writes each answer into its state. States are arrays, so they stack.
+See Nocedal and Wright, Numerical Optimization (2006), sections 3.1 and 7.2.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastlin.kernels.jit import brief, routine
+
+# Requests. An evaluation reads TRIAL, and writes LOSS and TRIAL_GRADIENT. ADOPT makes the latest
+# one current, with its Hessian if it has one, and writes DOUBT and ROUGH. SOLVE applies the current
+# inverse curvature to WORK. The next two write ANSWER: whether STEP or THETA suggests a direction
+# of recession, and whether evaluations could turn to more precise sums. An outcome is the last.
+EVALUATE, EVALUATE_HESSIAN, ADOPT, SOLVE, FIND_RECESSION, REFINE = range(6)
+CONVERGED, DIVERGED, STALLED, EXHAUSTED = range(6, 10)
+
+# The rows of `vectors`. UNIT weighs each unknown as the user would, and is 0 for intercepts. After
+# them come the changes of theta and of the gradient in each remembered step.
+THETA, GRADIENT, STEP, TRIAL, TRIAL_GRADIENT, WORK, BEFORE, UNMOVED, UNIT, MOVES = range(10)
+# The entries of `numbers`. DOUBT is the least multiple of a step that the error is taken to be.
+# ROUGH says that the curvature has at best the Hessian's shape. COST is a Hessian's, in sweeps.
+LOSS, CURRENT_LOSS, DOUBT, ROUGH, ANSWER, COST, ITERATIONS, BENDS = range(8)
+
+MEMORY = 40
+N_VECTORS, N_NUMBERS = MOVES + 2 * MEMORY, BENDS + 2 * MEMORY
+HESSIAN_DOUBT = 0.1
+_CHEAP_STEPS = 10  # with a rough curvature, this many count as one iteration
+_SUFFICIENT_DECREASE, _AFTER_SHORTENING = 1e-4, 0.4  # Armijo's constant
+_LOSS_ROUNDING = 1e-14
+_MOST_SHORTENINGS = 40
+_PATIENCE, _PATIENCE_WITHOUT_HESSIAN = 8, 50  # steps without progress
+
+
+@routine
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@routine
+def _combine(out: np.ndarray, a: np.ndarray, factor: float, b: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = a[i] + factor * b[i] if factor else a[i]
+
+
+@routine
+def _relative_size(step: np.ndarray, theta: np.ndarray, unit: np.ndarray) -> float:
+    """Entry by entry, down to a share of the typical slope, and overall in the user's units."""
+    squares, count, longest, largest = 0.0, 0, 0.0, 1e-6
+    for i in range(len(theta)):
+        squares, count = squares + theta[i] * theta[i] * (unit[i] > 0), count + (unit[i] > 0)
+        longest, largest = (
+            max(longest, abs(step[i]) * unit[i]),
+            max(largest, abs(theta[i]) * unit[i]),
+        )
+    size, least = (
+        max(longest / largest, 1e-300),
+        max(0.03 * math.sqrt(squares / max(count, 1)), 1e-6),
+    )
+    for i in range(len(theta)):
+        size = max(size, abs(step[i]) / max(abs(theta[i]), least))
+    return size
+
+
+@routine
+def _newton_rate(distance: float) -> float:
+    """How much a step shrinks the error, with a Hessian from this far off the minimum."""
+    return min(max(distance / 3, 1e-12), 0.9)
+
+
+@routine
+def _steps_needed(excess: float, rate: float) -> float:
+    return max(math.log(excess) / -math.log(rate), 0.0)
+
+
+@routine
+def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doubt: float) -> bool:
+    """Whether the next point is the best one for a new Hessian, with errors `excess` times tol."""
+    rate = min(max(rate, 1e-12), 0.95)
+    now = 1 + cost + _steps_needed(excess * rate * HESSIAN_DOUBT, _newton_rate(distance * rate))
+    later = _steps_needed(
+        excess * rate * rate * HESSIAN_DOUBT, _newton_rate(distance * rate * rate)
+    )
+    later += 2 + cost + 0.5 * (rate > 0.2)
+    never = _steps_needed(excess * doubt, rate)
+    return cost < 0.3 or (rate > 0.5 and cost < 5) or now <= min(later, never)
+
+
+@routine
+def _adopt(vectors: np.ndarray, numbers: np.ndarray) -> int:
+    for i in range(vectors.shape[1]):
+        vectors[THETA, i], vectors[GRADIENT, i] = vectors[TRIAL, i], vectors[TRIAL_GRADIENT, i]
+    numbers[CURRENT_LOSS] = numbers[LOSS]
+    return ADOPT
+
+
+@brief
+def line_search(
+    vectors: np.ndarray, numbers: np.ndarray, evaluation: int, is_newton: bool
+) -> Iterator[int]:
+    """Shorten STEP until the loss falls enough, and adopt that point. ANSWER says if one was."""
+    theta, step, trial, loss = vectors[THETA], vectors[STEP], vectors[TRIAL], numbers[CURRENT_LOSS]
+    slope, length, found = _dot(vectors[GRADIENT], step), 1.0, False
+    for _ in range(_MOST_SHORTENINGS if slope < 0 else 0):
+        _combine(trial, theta, length, step)
+        yield evaluation
+        ending, rise = _dot(vectors[TRIAL_GRADIENT], step), numbers[LOSS] - loss
+        if not rise < np.inf:  # the scores overflowed
+            length /= 16
+            continue
+        enough = _SUFFICIENT_DECREASE if length == 1 else _AFTER_SHORTENING
+        # By convexity the loss has fallen if it is still falling, however it was rounded.
+        if found := ending <= 0 or rise <= _LOSS_ROUNDING * loss + enough * length * slope:
+            yield _adopt(vectors, numbers)
+            # On the tail of an exponential, as a far outlier makes, the slope falls by 1 / e and
+            # Newton's steps are too short.
+            if length == 1 and is_newton and 0.33 < ending / slope < 0.4:
+                _combine(trial, theta, 7.0, step)
+                yield evaluation
+                if numbers[LOSS] < np.inf and _dot(vectors[TRIAL_GRADIENT], step) < 0:
+                    yield _adopt(vectors, numbers)
+            break
+        # Where the tangents meet: half way on a parabola, and at the bend of a saturated loss.
+        length *= min(max((ending - rise / length) / (ending - slope), 1e-9), 0.5)
+    numbers[ANSWER] = found
+
+
+@routine
+def _first_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> None:
+    """Of L-BFGS's two-loop recursion: from the gradient to WORK."""
+    work = vectors[WORK]
+    _combine(work, vectors[GRADIENT], 0.0, work)
+    for age in range(min(n_steps, MEMORY)):
+        k = 2 * ((n_steps - 1 - age) % MEMORY)
+        numbers[BENDS + k + 1] = amount = _dot(vectors[MOVES + k], work) / numbers[BENDS + k]
+        _combine(work, work, -amount, vectors[MOVES + k + 1])
+
+
+@routine
+def _second_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int, gain: float) -> None:
+    """From WORK, solved and then times a gain, to STEP."""
+    work, step = vectors[WORK], vectors[STEP]
+    for i in range(len(step)):
+        step[i] = -gain * work[i]
+    for remembered in range(max(n_steps - MEMORY, 0), n_steps):
+        k = 2 * (remembered % MEMORY)
+        amount = numbers[BENDS + k + 1] + _dot(vectors[MOVES + k + 1], step) / numbers[BENDS + k]
+        _combine(step, step, -amount, vectors[MOVES + k])
+
+
+@routine
+def _remember(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> tuple[int, bool]:
+    """Take note of the step from WORK and BEFORE. Also return whether some unknown seems stuck."""
+    moved, turned, unmoved, stuck = vectors[WORK], vectors[BEFORE], vectors[UNMOVED], False
+    for i in range(len(moved)):
+        moved[i], turned[i] = vectors[THETA, i] - moved[i], vectors[GRADIENT, i] - turned[i]
+        paused = abs(turned[i]) < 1e-3 * abs(vectors[GRADIENT, i])
+        # Rough steps are slow enough for one of many unknowns to pause once by chance.
+        stuck |= paused and (unmoved[i] > 0 or not numbers[ROUGH])
+        unmoved[i] = paused
+    k, bend = 2 * (n_steps % MEMORY), _dot(moved, turned)
+    if bend > 0:
+        _combine(vectors[MOVES + k], moved, 0.0, moved)
+        _combine(vectors[MOVES + k + 1], turned, 0.0, turned)
+        numbers[BENDS + k] = bend
+    return n_steps + (bend > 0), stuck
+
+
+@brief
+def minimise(
+    vectors: np.ndarray,
+    numbers: np.ndarray,
+    fresh: bool,
+    tol: float,
+    max_iter: float,
+    final_hessian: bool,
+) -> Iterator[int]:
+    """From the adopted point, until the estimated relative error of THETA is below tol.
+
+    `fresh` says that the curvature is the Hessian at that point. The next step estimates the
+    error. It is trusted in proportion to how fast steps have been shrinking, and to how much is
+    known of the Hessian.
+    """
+    theta, step, work, cost = vectors[THETA], vectors[STEP], vectors[WORK], numbers[COST]
+    has_hessian, stuck = cost < np.inf, False
+    n_steps = age = idle = len(theta) * 0
+    previous, smallest, first_size = np.inf, np.inf, np.inf
+    while True:
+        if fresh:
+            n_steps = age = 0
+        gain, newest = 1.0, 2 * ((n_steps - 1) % MEMORY)
+        if n_steps and numbers[ROUGH]:  # fit the curvature's size to the latest step
+            _combine(work, vectors[MOVES + newest + 1], 0.0, work)
+            yield SOLVE
+            gain = numbers[BENDS + newest] / _dot(vectors[MOVES + newest + 1], work)
+        _first_loop(vectors, numbers, n_steps)
+        yield SOLVE
+        _second_loop(vectors, numbers, n_steps, gain)
+
+        loss, decrement = numbers[CURRENT_LOSS], -_dot(vectors[GRADIENT], step)
+        size = _relative_size(step, theta, vectors[UNIT])
+        rate = min(size / previous, 1.0) if previous < np.inf else 0.1
+        close = size * max(10 * rate, numbers[DOUBT]) <= tol
+        # An old Hessian can be far too stiff along some unknown, which then hardly moves.
+        restart = close and stuck and has_hessian and not fresh
+        if restart:
+            previous = np.inf
+        # A Hessian that is kept must be taken at the answer, not merely near it.
+        elif close and (not final_hessian or (fresh and size <= tol / 10)):
+            _combine(theta, theta, 1.0, step)
+            yield CONVERGED
+        else:
+            if size > 1e-3 and decrement <= 1e-7:  # a long step that gains nothing
+                yield FIND_RECESSION
+                if numbers[ANSWER]:
+                    yield DIVERGED
+            if numbers[ITERATIONS] >= max_iter:
+                yield EXHAUSTED
+            numbers[ITERATIONS] += 1 / _CHEAP_STEPS if numbers[ROUGH] else 1
+            progressed = size < smallest or decrement > 10 * _LOSS_ROUNDING * loss
+            idle, smallest = (0, size) if progressed else (idle + 1, smallest)
+
+            distance = math.sqrt(max(decrement, 0.0) / max(loss, 1e-300))
+            expected = _newton_rate(distance) if fresh and rate < 0.5 else rate
+            if not age:
+                first_size = size
+            elif age > 3:  # single L-BFGS steps vary too much to plan by
+                expected = min(math.exp(math.log(size / first_size) / age), 1.0)
+            hessian = final_hessian and size * expected <= tol / 10
+            if age + 1 >= cost / 4:
+                hessian |= _hessian_pays(cost, size / tol, expected, distance, numbers[DOUBT])
+
+            _combine(work, theta, 0.0, work)
+            _combine(vectors[BEFORE], vectors[GRADIENT], 0.0, work)
+            numbers[ANSWER] = 0
+            if idle <= (_PATIENCE if has_hessian else _PATIENCE_WITHOUT_HESSIAN):
+                for request in line_search(vectors, numbers, EVALUATE + hessian, fresh):  # noqa: UP028
+                    yield request
+            previous, age, restart = size, age + 1, not numbers[ANSWER]
+            if restart:  # the curvature misleads, or rounding has caught up with the gradient
+                if fresh or idle or not has_hessian:
+                    yield REFINE
+                    if not (numbers[ANSWER] or n_steps):
+                        yield STALLED
+                n_steps, idle, smallest = 0, 0, np.inf
+            else:
+                n_steps, stuck = _remember(vectors, numbers, n_steps)
+                fresh = hessian
+        if restart:
+            _combine(vectors[TRIAL], theta, 0.0, theta)
+            yield EVALUATE + has_hessian
+            yield _adopt(vectors, numbers)
+            fresh = has_hessian
