@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastlin.kernels.codes import number_distinct
+from fastlin.kernels.codes import number_distinct, number_small
 from fastlin.kernels.panel import address_of
 from fastlin.sources.chunk import Coded, Part, is_missing
 
 MAX_LEVELS = 5_000
 MISSING, UNSEEN = -1, -2  # codes
+_SMALL_NUMBERS = 256
 LevelSet = tuple[Hashable, ...]
 
 
@@ -145,7 +146,13 @@ def used_levels(codes: np.ndarray, levels: LevelSet | np.ndarray) -> tuple[np.nd
 
 
 def _factorise(values: np.ndarray) -> tuple[np.ndarray, LevelSet]:
-    words, codes = _as_words(values), np.empty(len(values), np.int32)
+    codes = np.empty(len(values), np.int32)
+    if values.dtype.kind in "biu":  # most labels are small whole numbers, which need no hashing
+        found = np.zeros(_SMALL_NUMBERS, np.int64)
+        whole = np.ascontiguousarray(values, np.int64)
+        if (count := number_small(address_of(whole), found, codes)) >= 0:
+            return codes, tuple(found[:count].astype(values.dtype).tolist())
+    words = _as_words(values)
     for capacity in 256, 1 << len(values).bit_length():
         slots, first_rows = np.full(4 * capacity, -1, np.int32), np.empty(capacity, np.int64)
         count = number_distinct(address_of(words), words.itemsize // 8, slots, first_rows, codes)

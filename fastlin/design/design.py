@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from fastlin.sources.chunk import Chunk, Coded, Notation, Part, Request, Times, 
 from fastlin.sources.spelling import refuse_numbers
 from fastlin.system.limits import memory_limit
 
-MAX_TERMS = 20_000
+ALWAYS_ROOM, MAX_TERMS = 100, 20_000
 _BYTES_PER_PRODUCT = 128  # a solve holds about eight double-double matrices at once
 
 
@@ -53,6 +53,21 @@ class Design:
     notation: Notation | None = None  # of the text file that the first rows came from
     target_times: Times | None = None  # as `times`, by position among the targets
 
+    if TYPE_CHECKING:  # these follow from the inputs, and are no fields to save
+        categoricals: list[Input] = field(init=False)
+        n_numeric: int = field(init=False)
+        n_expanded: int = field(init=False)  # of the numeric terms, those from bases
+
+    def __post_init__(self) -> None:
+        categoricals, n_numeric, n_expanded = [], 0, 0
+        for given in self.inputs:
+            if isinstance(given.basis, Categorical):
+                categoricals.append(given)
+            else:
+                n_numeric += (width := self._width(given))
+                n_expanded += 0 if given.basis is None else width
+        vars(self).update(categoricals=categoricals, n_numeric=n_numeric, n_expanded=n_expanded)
+
     @property
     def is_plain(self) -> bool:
         return len(self.inputs) == 1 and self.inputs[0].basis is None
@@ -62,10 +77,6 @@ class Design:
 
     def describe(self, column: int) -> str:
         return f"Column {self.names[column]!r}" if self.names else f"Column {column} of X"
-
-    @cached_property
-    def categoricals(self) -> list[Input]:
-        return [given for given in self.inputs if isinstance(given.basis, Categorical)]
 
     def key(self, column: int) -> Hashable:
         return self.names[column] if self.names else column
@@ -197,14 +208,6 @@ class Design:
         return given.basis.n_terms(count) if isinstance(given.basis, Basis) else count
 
     @cached_property
-    def n_numeric(self) -> int:
-        return sum(self._width(i) for i in self.inputs if not isinstance(i.basis, Categorical))
-
-    @cached_property
-    def n_expanded(self) -> int:
-        return sum(self._width(given) for given in self.inputs if isinstance(given.basis, Basis))
-
-    @cached_property
     def terms(self) -> list[str]:
         terms, levels = [], iter(self.levels or ())
         for given in self.inputs:
@@ -247,7 +250,9 @@ class Design:
 
         Before the levels are looked for, a table of plain columns may still turn out to be wide.
         """
-        if levels is None and not self.n_expanded:
+        if not levels and (
+            self.n_numeric <= ALWAYS_ROOM or (levels is None and not self.n_expanded)
+        ):
             return
         levels = levels or ()
         levels = levels[: len(self.categoricals)]

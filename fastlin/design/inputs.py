@@ -22,12 +22,14 @@ _BASIS_CHANGED = (
 
 
 def declared_categorical(basis: Mapping[Any, Any] | None) -> frozenset[Hashable]:
-    if not isinstance(basis, Mapping | None):
+    if basis is None:
+        return frozenset()
+    if not isinstance(basis, Mapping):
         raise TypeError(
             f"basis must be a dict from columns to functions, not {basis!r}. "
             "Write, for example, basis={0: fastlin.Polynomial(3)}."
         )
-    return frozenset(key for key, value in (basis or {}).items() if isinstance(value, Categorical))
+    return frozenset(key for key, value in basis.items() if isinstance(value, Categorical))
 
 
 def design_for(chunk: Chunk, basis: Mapping[Any, Any] | None) -> Design:

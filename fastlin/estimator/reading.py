@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from fastlin.design.basis import Basis, Unchanged
 from fastlin.rows.passes import Pass, State
 from fastlin.rows.sample import ValuesPass
@@ -53,6 +55,8 @@ def sweep_type(source: Source) -> type[Sweep]:
 
 
 def as_source(X: Any, y: Any = None, sample_weight: Any = None) -> Source:
+    if type(X) is type(y) is np.ndarray and sample_weight is None:
+        return ArraySource(X, y)
     if is_dask(X):
         from fastlin.sources.dask.collections import DaskArraySource
 

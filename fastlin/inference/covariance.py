@@ -60,8 +60,7 @@ class Covariance:
 
 def lengths(root: np.ndarray) -> np.ndarray:
     """The norms along the first axis, safe from overflow."""
-    with np.errstate(over="ignore", under="ignore"):
-        squares = np.einsum("i...,i...->...", root, root)
+    squares = np.einsum("i...,i...->...", root, root)
     if not root[:, (squares < 1e-200) | (squares == np.inf)].any():
         return np.sqrt(squares)
     largest = np.abs(root).max(axis=0, initial=1e-300)

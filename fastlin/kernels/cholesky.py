@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.kernels import double_double as dd
+from fastlin.kernels.double_double import subtract_multiple
 from fastlin.kernels.jit import brief, kernel
-from fastlin.kernels.simd import Pointer, Value, at, each, inlined
+from fastlin.kernels.simd import at
 
 
 @kernel
@@ -60,14 +61,6 @@ def factorise(
     return stop
 
 
-@inlined
-def _subtract_pair_multiple(
-    x: Pointer, x_plane: Value, row: Pointer, plane: Value, factor: tuple, n: Value
-) -> None:
-    for i, lanes in each(n):
-        dd.add_products(x + i, x_plane, ((-factor[0], -factor[1]), dd.load(row, plane, i, lanes)))
-
-
 @kernel
 def substitute(lower: np.ndarray, forward: bool, backward: bool, x: np.ndarray) -> None:
     """Overwrite each row b of x, (2, k, rank), by L^-1 b, L'^-1 b, or one after the other."""
@@ -82,7 +75,7 @@ def substitute(lower: np.ndarray, forward: bool, backward: bool, x: np.ndarray) 
         for i in range(rank - 1 if backward else -1, -1, -1):
             value = dd.divide(dd.get(b, x_plane, i), dd.get(lower, plane, i * p + i))
             dd.put(b, x_plane, i, value)
-            _subtract_pair_multiple(b, x_plane, at(lower, i * p), plane, value, i)
+            subtract_multiple(b, x_plane, at(lower, i * p), plane, value, i)
 
 
 @brief
@@ -104,6 +97,6 @@ def subtract_symmetric(matrix: np.ndarray, x: np.ndarray, out: np.ndarray) -> No
         row = at(matrix, j * (matrix.strides[1] // 8))
         for k in range(x.shape[1]):
             own, result = at(x, k * p), at(out, k * p)
-            _subtract_pair_multiple(result, x_plane, row, plane, dd.get(own, x_plane, j), j)
+            subtract_multiple(result, x_plane, row, plane, dd.get(own, x_plane, j), j)
             product = dd.dot(row, plane, own, x_plane, j + 1)
             dd.put(result, x_plane, j, dd.subtract(dd.get(result, x_plane, j), product))

@@ -74,3 +74,27 @@ def draw_rows(
         rows[np.uintp(count)] = row
         count += ((digest >> 11) & (2**52 - 1)) * 2.0**-52 < chance
     return count
+
+
+@kernel
+def number_small(address: int, ranks: np.ndarray, codes: np.ndarray) -> int:
+    """Number int64 values in range(len(ranks)) by size. Return how many differ, or -1 for others.
+
+    `ranks` comes as zeros, and ends with the distinct values at its front.
+    """
+    values = _words(address)
+    for row in range(len(codes)):
+        if not 0 <= values[row] < len(ranks):
+            return -1
+        ranks[np.uintp(values[row])], codes[row] = 1, values[row]
+    count, largest = 0, 0
+    for k in range(len(ranks)):
+        if ranks[k]:
+            count += 1
+            ranks[k], largest = count, k
+    for row in range(len(codes) if count <= largest else 0):
+        codes[row] = ranks[np.uintp(codes[row])] - 1
+    for k in range(largest + 1):
+        if ranks[k]:
+            ranks[ranks[k] - 1] = k
+    return count

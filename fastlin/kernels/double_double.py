@@ -204,3 +204,20 @@ def _add_arrays(a: Pointer, b: Pointer, out: Pointer, plane: Value) -> None:
 def add_arrays(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """`elementwise` for a sum of two arrays of one shape."""
     _add_arrays(a, b, out, out.size // 2)
+
+
+@kernel
+def mirror(matrix: np.ndarray) -> None:
+    """Copy the lower triangle of both parts to the upper one."""
+    for part in range(2):
+        for j in range(matrix.shape[1]):
+            for i in range(j):
+                matrix[part, i, j] = matrix[part, j, i]
+
+
+@inlined
+def subtract_multiple(
+    x: Pointer, x_plane: Value, row: Pointer, plane: Value, factor: tuple, n: Value
+) -> None:
+    for i, lanes in each(n):
+        add_products(x + i, x_plane, ((-factor[0], -factor[1]), load(row, plane, i, lanes)))

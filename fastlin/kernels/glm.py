@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 
 from fastlin.kernels.cpu import FAST_WIDTH, LANES, STRIP
-from fastlin.kernels.double_double import add_to
-from fastlin.kernels.jit import kernel
+from fastlin.kernels.double_double import add, add_to
+from fastlin.kernels.jit import kernel, routine
 from fastlin.kernels.levels import each_level
 from fastlin.kernels.panel import (
     FILLED,
@@ -251,3 +251,37 @@ def _add_all(values: Pointer, count: Value, sums: Pointer) -> None:
     for j, lanes in each(count):
         value = values.load(j, lanes)
         add_to(sums + j, sums.shape[2], (value, value * 0.0))
+
+
+@kernel
+def assemble(
+    pairs: np.ndarray,
+    coupling: np.ndarray,
+    penalty: np.ndarray,
+    places: np.ndarray,
+    hessian: np.ndarray,
+) -> None:
+    """Add to a Hessian's lower triangle, in double-double, the penalty and the pairs' curvatures.
+
+    `places` is (1 + scores, columns): each unknown's position, or -1 if it is not free.
+    """
+    width, k, other = len(penalty), 1, 0
+    for pair in range(len(pairs)):
+        for j in range(width):
+            for i in range(j + 1):
+                high, low = pairs[pair, 0, j, i], pairs[pair, 1, j, i]
+                _add_entry(hessian, places[k, j], places[k, i], high, low)
+                if other:  # the first factor has no score
+                    _add_entry(hessian, places[other, j], places[other, i], high, low)
+                    _add_entry(hessian, places[k, j], places[other, i], -high, -low)
+                    if i < j:
+                        _add_entry(hessian, places[k, i], places[other, j], -high, -low)
+            cost = coupling[k - 1, other - 1 if other else k - 1] * penalty[j]
+            _add_entry(hessian, places[k, j], places[other if other else k, j], cost, cost * 0)
+        k, other = (k, other + 1) if other + 1 < k else (k + 1, 0)
+
+
+@routine
+def _add_entry(matrix: np.ndarray, j: int, i: int, high: float, low: float) -> None:
+    if j >= 0 and i >= 0:
+        matrix[0, j, i], matrix[1, j, i] = add((matrix[0, j, i], matrix[1, j, i]), (high, low))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -39,9 +40,8 @@ NO_LEVELS: Levels = np.zeros((0, FIELDS), np.int64), np.zeros((0, 2, 0)), np.zer
 def describe(codes: Sequence[np.ndarray], counts: Sequence[int]) -> np.ndarray:
     if not codes:
         return NO_LEVELS[0]
-    starts = np.cumsum([0, *counts])
-    rows = [(address_of(column), starts[k], counts[k]) for k, column in enumerate(codes)]
-    return np.array(rows, np.int64)
+    starts = itertools.accumulate(counts, initial=0)
+    return np.array([*zip(map(address_of, codes), starts, counts, strict=False)], np.int64)
 
 
 def pair_entries(counts: Sequence[int]) -> int:

@@ -57,6 +57,7 @@ Size = TypeVar("Size", int, Value)  # known in Python, or in a kernel
 _DEPTH = LINE // 8  # rows that fill one cache line of a panel column
 _PANEL_BYTES = 1 << 20  # what the second-level cache holds, roughly
 _local = threading.local()
+_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def scratch(name: str, size: int) -> np.ndarray:
@@ -72,7 +73,7 @@ def scratch(name: str, size: int) -> np.ndarray:
 
 def address_of(array: np.ndarray) -> int:
     """The data pointer, which follows the object header. `array.ctypes` is ten times slower."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def round_up(count: int, multiple: int) -> int:

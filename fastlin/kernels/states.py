@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.kernels import double_double as dd
+from fastlin.kernels.double_double import subtract_multiple
 from fastlin.kernels.jit import brief, kernel
 from fastlin.kernels.simd import Pointer, Value, at, each, inlined, minimum
 
@@ -104,3 +105,33 @@ def merge(a: Stack, b: Stack, out: Stack, moves: np.ndarray) -> None:
         for grams, shifts in (a, b):
             plan_move(grams[k], shifts[k], shift, moves)
             add_moved(grams[k], moves, out[0][k], k * 0, len(shift))  # a literal would compile anew
+
+
+@kernel
+def pool(
+    gram: np.ndarray,
+    centred: np.ndarray,
+    sums: np.ndarray,
+    gaps: np.ndarray,
+    total: np.ndarray,
+    within: np.ndarray,
+) -> None:
+    """Find each class's mean less the overall one, and the covariances overall and within classes.
+
+    `sums` is (2, classes, q), and `gaps` comes as zeros.
+    """
+    weight, p = (gram[0, 0, 0], gram[1, 0, 0]), gaps.shape[2]
+    for j in range(p):
+        for i in range(j + 1):
+            entry = dd.divide((centred[0, 1 + j, 1 + i], centred[1, 1 + j, 1 + i]), weight)
+            total[0, j, i], total[1, j, i] = total[0, i, j], total[1, i, j] = entry
+            within[0, j, i], within[1, j, i] = entry
+    for k in range(sums.shape[1]):
+        own, row = (sums[0, k, 0], sums[1, k, 0]), at(gaps, k * p)
+        for j in range(p if own[0] else 0):
+            mean = dd.divide((gram[0, 1 + j, 0], gram[1, 1 + j, 0]), weight)
+            gap = dd.subtract(dd.divide((sums[0, k, 1 + j], sums[1, k, 1 + j]), own), mean)
+            dd.put(row, gaps.size // 2, j, gap)
+            factor = dd.multiply(gap, dd.divide(own, weight))
+            subtract_multiple(at(within, j * p), p * p, row, gaps.size // 2, factor, j + 1)
+    dd.mirror(within)

@@ -16,8 +16,8 @@ def factorise(matrix: np.ndarray) -> bool:
     """Turn a C-ordered lower triangle into L, if it is positive definite. The rest is junk."""
     order = len(matrix)
     with serial_blas(order):
-        if order <= _LARGEST_SERIAL:
-            return not order or not lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)[1]
+        if order <= _LARGEST_SERIAL:  # the upper triangle of the transpose, in place
+            return not order or not lapack.dpotrf(matrix.T, 0, 0, 1)[1]
         return all(_eliminate(matrix, start) for start in range(0, order, _BLOCK))
 
 

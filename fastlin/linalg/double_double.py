@@ -9,6 +9,7 @@ import numpy as np
 from fastlin.kernels import double_double as dd
 
 DOUBLE = 2.0**-52  # float64's machine epsilon
+_BOTH = slice(None)  # parts
 
 
 class DoubleDouble:
@@ -31,7 +32,9 @@ class DoubleDouble:
     @staticmethod
     def normalised(parts: np.ndarray) -> DoubleDouble:
         """From any two arrays that add up to the values."""
-        return DoubleDouble(parts) + DoubleDouble(np.zeros(parts.shape))
+        out = np.zeros(parts.shape)
+        dd.add_arrays(np.ascontiguousarray(parts), out, out)
+        return DoubleDouble(out)
 
     @staticmethod
     def zeros(*shape: int) -> DoubleDouble:
@@ -57,19 +60,21 @@ class DoubleDouble:
 
     def mirrored(self) -> DoubleDouble:
         """The symmetric matrix that has this one's lower triangle."""
-        positions = np.arange(self.parts.shape[1])
-        lower = positions[:, None] >= positions
-        return DoubleDouble(np.where(lower, self.parts, self.parts.swapaxes(1, 2)))
+        parts = self.parts.copy()
+        dd.mirror(parts)
+        return DoubleDouble(parts)
 
     def scaled(self, powers_of_two: np.ndarray | float) -> DoubleDouble:
         return DoubleDouble(self.parts * powers_of_two)
 
     def __getitem__(self, index: Any) -> DoubleDouble:
-        return DoubleDouble(self.parts[_both(index)])
+        return DoubleDouble(self.parts[(_BOTH, *index) if type(index) is tuple else (_BOTH, index)])
 
     def __setitem__(self, index: Any, value: Operand) -> None:
-        for own, given in zip(self.parts, DoubleDouble.of(value).parts, strict=True):
-            own[index] = given
+        if isinstance(value, DoubleDouble):
+            self.parts[0][index], self.parts[1][index] = value.parts[0], value.parts[1]
+        else:
+            self.parts[0][index], self.parts[1][index] = value, 0.0
 
     def __neg__(self) -> DoubleDouble:
         return DoubleDouble(-self.parts)
@@ -114,26 +119,24 @@ class DoubleDouble:
 Operand = DoubleDouble | np.ndarray | float
 
 
-def _both(index: Any) -> tuple[Any, ...]:
-    return (slice(None), *index) if isinstance(index, tuple) else (slice(None), index)
-
-
-def _as_matrix(wide: DoubleDouble) -> np.ndarray:
-    parts = wide.parts
+def _as_matrix(values: DoubleDouble) -> np.ndarray:
+    parts = values.parts
     if parts.ndim < 3:
-        parts = parts.reshape(2, 1, parts.size // 2)
+        parts = parts[:, None] if parts.ndim == 2 else parts[:, None, None]
     return parts if parts.flags.carray else parts.copy()
 
 
-def _elementwise(operation: int, left: DoubleDouble, right: Operand) -> DoubleDouble:
-    right = DoubleDouble.of(right)
+def _elementwise(operation: int, left: DoubleDouble, given: Operand) -> DoubleDouble:
+    right = given if type(given) is DoubleDouble else DoubleDouble.of(given)
     a, b = _as_matrix(left), _as_matrix(right)
-    (_, a_rows, a_columns), (_, b_rows, b_columns) = a.shape, b.shape
-    shape = 2, b_rows if a_rows == 1 else a_rows, b_columns if a_columns == 1 else a_columns
-    if b_rows not in (1, shape[1]) or b_columns not in (1, shape[2]):
-        raise ValueError(f"Shapes {left.shape} and {right.shape} do not broadcast.")
+    shape = a.shape
+    if shape != b.shape:
+        (_, a_rows, a_columns), (_, b_rows, b_columns) = shape, b.shape
+        shape = 2, b_rows if a_rows == 1 else a_rows, b_columns if a_columns == 1 else a_columns
+        if b_rows not in (1, shape[1]) or b_columns not in (1, shape[2]):
+            raise ValueError(f"Shapes {left.shape} and {right.shape} do not broadcast.")
     out = np.empty(shape)
-    if operation == dd.ADD and a.shape == b.shape:
+    if operation == dd.ADD and a.size == b.size == out.size:
         dd.add_arrays(a, b, out)
     else:
         dd.elementwise(operation, a, b, out)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from fastlin.design.layout import Layout
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.moments.noise import CHANCE, Noise, Suspects, Targets
@@ -17,9 +18,9 @@ from fastlin.moments.state import Moments
 _TAIL_ALLOWANCE = 3
 
 
-def noise_in_pooled(moments: Moments, n_terms: int, centred: bool = True) -> Noise | None:
-    """The moments are those of the terms, and then of an indicator for each class."""
-    m = 1 + n_terms
+def noise_in_pooled(coded: Moments, layout: Layout, centred: bool = True) -> Noise | None:
+    """The moments' last categorical column is the class."""
+    moments, m = coded.expanded(layout.with_indicators(len(coded.levels[-1]))), 1 + layout.n_terms
     if centred:
         mean, gram = moments.centred()
     else:  # a score of 0 gives every class the same chance

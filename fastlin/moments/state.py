@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -86,8 +87,12 @@ class Moments:
         return shared
 
     def used_levels(self) -> list[LevelSet]:
-        weights = [self.level_sums.rounded[rows, 0] for rows in level_ranges(self.levels)]
-        return [tuple(compress(own, w > 0)) for own, w in zip(self.levels, weights, strict=True)]
+        if not self.levels:
+            return []
+        weights, spans = self.level_sums.parts[0, :, 0].tolist(), level_ranges(self.levels)
+        return [
+            tuple(compress(own, weights[at])) for own, at in zip(self.levels, spans, strict=True)
+        ]
 
     def without_unused_levels(self) -> Moments:
         return self.with_levels(tuple(self.used_levels()))
@@ -286,7 +291,7 @@ def rows_per_part(row_length: int) -> int:
 
 
 def level_ranges(levels: Sequence[LevelSet]) -> list[slice]:
-    ends = np.cumsum([len(own) for own in levels]).tolist()
+    ends = itertools.accumulate(map(len, levels))
     return [slice(end - len(own), end) for own, end in zip(levels, ends, strict=True)]
 
 

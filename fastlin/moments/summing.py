@@ -81,8 +81,7 @@ class Summing:
         return self._finish(parts, levels, tiny, EXACT)
 
     def _blank(self) -> tuple[np.ndarray, Any]:
-        counts = [len(levels) for levels in self.block.levels]
-        levels = new_levels(self.block.codes, counts, self.width)
+        levels = new_levels(self.block.codes, list(map(len, self.block.levels)), self.width)
         return gram.new_sums(self.width, self.n_leading), levels
 
     def _add(self, kernel: Callable[..., bool], *outputs: Any) -> bool:
@@ -95,6 +94,9 @@ class Summing:
                 round_up(_SLAB_VALUES // size + 1, n_threads), -(-n_rows // reader.height)
             )
         slots = scratch("slots", n_slots * size)[: n_slots * size].reshape(n_slots, size)
+
+        if n_slots == 1 and n_rows * self.width * m <= _PRODUCTS_PER_CALL:
+            return kernel(reader.table, (0, n_rows, 1, 0, m), self.frame, m, slots, *outputs)
 
         def run(*share: int) -> bool:
             return kernel(reader.table, share, self.frame, m, slots, *outputs)

@@ -24,8 +24,7 @@ class Scores(RowRule):
     def __init__(self, offset: np.ndarray) -> None:
         self.offset, self.link = offset, links.SCORES
         self.n_scores = self.n_outputs = len(offset)
-        self._bias = np.zeros(len(offset) + 1)
-        self._bias[:-1][offset == -np.inf] = -np.inf
+        self._bias = np.array([own if own == -np.inf else 0.0 for own in (*offset.tolist(), 0.0)])
 
     def linked(self, link: int) -> Self:
         rule = copy.copy(self)
@@ -86,6 +85,15 @@ class LinearMap(Scores):
     def linked(self, link: int) -> Self:
         self._arrays = self._arrays or self._kernel_arrays(self._unit)  # for all copies to share
         return super().linked(link)
+
+    def with_rows(self, rows: np.ndarray) -> LinearMap:
+        """With other coefficients, of which each row begins with its offset."""
+        if self.layout.has_levels or self._arrays is None:
+            return LinearMap(self.layout, rows[:, 1:], rows[:, 0], self.centre, self._unit)
+        other = LinearMap.__new__(LinearMap)
+        arrays = self._arrays[0], np.ascontiguousarray(rows), self._arrays[2]
+        vars(other).update(vars(self), coef=rows[:, 1:], offset=rows[:, 0], _arrays=arrays)
+        return other
 
     def for_target(self, k: int) -> LinearMap:
         return LinearMap(self.layout, self.coef[k, None], self.offset[k, None], self.centre)

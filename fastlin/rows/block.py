@@ -48,10 +48,6 @@ class Block:
     def n_numeric(self) -> int:
         return sum(map(width_of, self.features))
 
-    @property
-    def n_dropped(self) -> int:
-        return 0 if self.dropped is None else int(np.count_nonzero(self.dropped))
-
     def select(self, rows: np.ndarray) -> Block:
         """The same arrays, in which only these rows exist."""
         return replace(self, n_rows=len(rows), rows=rows)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -80,6 +79,7 @@ class Sweep:
         self.n_jobs, self.verbose = n_jobs, verbose
         self.history, self._first_row = history or History(), first_row
         self._is_settled = False
+        self._kept: list[tuple[Block, Encoder]] | None = None
 
     @classmethod
     def discovering(
@@ -169,16 +169,16 @@ class Sweep:
                     require_same_order(self.history.checksums, offset, chunk)
                 yield Encoder(self.encoding, chunk, self.source.missing, offset)
 
-    @functools.cached_property
+    @property
     def kept(self) -> list[tuple[Block, Encoder]] | None:
         """The encoded chunks, if they are small or little more than views of rows in memory."""
-        design, seen = self.design, self.history.seen
-        if not (self._is_settled and self.in_memory and seen):
-            return None
+        if self._kept or not (self._is_settled and self.in_memory and (seen := self.history.seen)):
+            return self._kept
+        design = self.design
         small = seen.n_rows * (8 * (design.n_columns + design.n_expanded) + 16) < _KEPT_BYTES
-        if not (small or (self.history.n_chunks == 1 and not design.n_expanded)):
-            return None
-        return [(Tasks(own, self.n_jobs).whole(), own) for own in self._encoders(Seen())]
+        if small or (self.history.n_chunks == 1 and not design.n_expanded):
+            self._kept = [(Tasks(own, self.n_jobs).whole(), own) for own in self._encoders(Seen())]
+        return self._kept
 
     def direct(self) -> Rows:
         """The same rows, without this layer between them and each pass, if they are one block."""

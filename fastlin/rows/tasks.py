@@ -38,7 +38,8 @@ class Tasks:
         """`on_block` is shown every row once in a run. `encoder` names the faults of a block."""
         self._rows, self._n_jobs, self._on_block = rows, n_jobs, on_block
         self._encoder, self._samples = encoder, dict[int, Block]()
-        self.n_dropped = 0
+        self._dropped: list[int] = []  # by each task of the latest run
+        self._unshown: Callable[[Block], Any] | None = None
         if isinstance(rows, Block):
             self.n_rows, self.width = rows.length, rows.n_numeric + 2
             self._n_coded, self._n_expanded = len(rows.codes), 0
@@ -70,57 +71,59 @@ class Tasks:
 
         Their number is a power of two, which shares out evenly.
         """
-        n_rows, count = self.n_rows, 1
+        n_rows = self.n_rows
         work = n_rows * (task.cycles_per_row(self.width) + 20 * self._n_coded)
-        if work >= 2 * _SMALLEST_TASK:
-            balanced = min(max(math.sqrt(work / _SMALLEST_TASK), work / _USUAL_TASK), _ENOUGH_TASKS)
-            wanted = max(balanced, work / _LONGEST_TASK, n_rows / _MOST_ROWS)
-            most = n_rows / max(task.min_rows(self), 1)
-            count = 1 << round(math.log2(max(min(wanted, most), 1)))
+        if work < 2 * _SMALLEST_TASK and not self._n_expanded:
+            return [slice(0, n_rows)] * (n_rows > 0)
+        balanced = min(max(math.sqrt(work / _SMALLEST_TASK), work / _USUAL_TASK), _ENOUGH_TASKS)
+        wanted = max(balanced, work / _LONGEST_TASK, n_rows / _MOST_ROWS)
+        most = n_rows / max(task.min_rows(self), 1)
+        count = 1 << round(math.log2(max(min(wanted, most), 1)))
         step = -(-n_rows // max(count, -(-n_rows * self._n_expanded // _MOST_EXPANDED_VALUES)))
         return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step or 1)]
 
     def reduce(self, task: Pass[State]) -> State | None:
         """The pass's state, or None if no row is used."""
-        unseen = [self._on_block]  # a second attempt meets the same rows
-
-        def attempt(planned: Pass[Any]) -> Any:
-            return self._run(planned, unseen.pop() if unseen else None)
-
+        self._unshown = self._on_block
         with using_threads(self._n_jobs):
-            return run_reviewed(task, self, attempt)
+            return run_reviewed(task, self, self._run)
 
-    def _run(self, task: Pass[State], on_block: Callable[[Block], Any] | None) -> State | None:
-        slices = self._cut(task)
-        dropped = [0] * len(slices)
-
-        def summarise(index: int) -> State | None:
-            block = self._block(slices[index])
-            dropped[index] = block.n_dropped
-            try:
-                state = task.summarise(block) if block.n_rows else task.without_rows(block)
-            except NotFinite:
-                if self._encoder is None:
-                    raise
-                self._encoder.explain(slices[index])
-            if on_block:
-                on_block(block)
-            return state
-
+    def _run(self, task: Pass[State]) -> State | None:
+        slices, self._dropped = self._cut(task), []
+        on_block, self._unshown = self._unshown, None  # a second attempt meets the same rows
         if len(slices) == 1:
-            total = summarise(0)
-        else:
-            n_threads = thread_count(self._n_jobs)
-            if task.holds_products:
-                n_threads = min(n_threads, memory_limit() // (_BYTES_PER_PRODUCT * self.width**2))
-            total = reduce_tasks(summarise, task.merge, len(slices), n_threads)
-        self.n_dropped = sum(dropped)
-        return total
+            return self._summarise(task, slices[0], on_block)
+        n_threads = thread_count(self._n_jobs)
+        if task.holds_products:
+            n_threads = min(n_threads, memory_limit() // (_BYTES_PER_PRODUCT * self.width**2))
+        return reduce_tasks(
+            lambda k: self._summarise(task, slices[k], on_block), task.merge, len(slices), n_threads
+        )
+
+    def _summarise(
+        self, task: Pass[State], rows: slice, on_block: Callable[[Block], Any] | None
+    ) -> State | None:
+        block = self._block(rows)
+        if block.dropped is not None:
+            self._dropped.append(int(np.count_nonzero(block.dropped)))
+        try:
+            state = task.summarise(block) if block.n_rows else task.without_rows(block)
+        except NotFinite:
+            if self._encoder is None:
+                raise
+            self._encoder.explain(rows)
+        if on_block:
+            on_block(block)
+        return state
+
+    @property
+    def n_dropped(self) -> int:
+        return sum(self._dropped)
 
     def map(self, rule: RowRule) -> np.ndarray:
         """The rule's output for each row. Rows that were dropped keep their place."""
         out: np.ndarray = np.empty((self.n_rows, rule.n_outputs), rule.dtype)
-        self._run(_Mapping(rule, out), None)
+        self._run(_Mapping(rule, out))
         return out
 
     def whole(self) -> Block:
@@ -130,7 +133,7 @@ class Tasks:
         if n_rows <= _MOST_ROWS // 8 or self._n_expanded:
             return encoder.block(slice(0, n_rows))
         gathering = _Gathering(encoder)
-        self._run(gathering, None)
+        self._run(gathering)
         return gathering.result()
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlin.design.layout import Layout
-from fastlin.kernels import quadratic
+from fastlin.kernels import quadratic, states
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import undetermined
@@ -29,7 +29,9 @@ Factorise = Callable[[DoubleDouble, np.ndarray], Cholesky]
 class PooledScatter:
     """In scaled units: each term times `scale`."""
 
-    moments: Moments  # of the terms, and then of the classes' indicators
+    coded: Moments  # its last categorical column is the class
+    layout: Layout
+    moments: Moments  # of the terms
     scale: np.ndarray
     shares: np.ndarray  # of the total weight, for each class
     mean: DoubleDouble  # of all rows
@@ -38,30 +40,36 @@ class PooledScatter:
     total: DoubleDouble  # the covariance of all rows
 
     @staticmethod
-    def of(moments: Moments, layout: Layout) -> PooledScatter:
-        """The moments' last categorical column is the class."""
-        p, n_classes = layout.n_terms, len(moments.levels[-1])
-        moments = moments.expanded(layout.with_indicators(n_classes))
+    def of(coded: Moments, layout: Layout) -> PooledScatter:
+        n_classes, p = len(coded.levels[-1]), layout.n_terms
+        moments, sums = coded, coded.level_sums
+        if layout.has_levels:
+            unseen = np.zeros(n_classes, np.int64)  # the classes get no terms
+            terms, values = (
+                np.append(layout.level_terms, unseen),
+                np.append(layout.level_values, unseen),
+            )
+            wider = Layout(p, layout.numeric, terms, values)
+            moments, sums = coded.expanded(wider), coded.by_level(wider)[-n_classes:].copy()
         mean, gram = moments.centred()
-        total, shares = gram[1 : 1 + p, 1 : 1 + p].mirrored() / gram[0, 0], mean[1 + p :]
-        shares[shares.rounded == 0] = 1.0  # an empty class has no gap
-        weighted_gaps = gram[1 + p :, 1 : 1 + p] / gram[0, 0]
-        gaps = weighted_gaps / shares[:, None]
-        weights = moments.gram.rounded[1 + p :, -1]
-        within = total - weighted_gaps.T @ gaps
+        gaps, (total, within) = np.zeros((2, n_classes, p)), np.empty((2, 2, p, p))
+        states.pool(moments.gram.parts, gram.parts, sums.parts, gaps, total, within)
+        weights = sums.parts[0, :, 0]
         return PooledScatter(
-            moments,
-            moments.scale[1 : 1 + p],
-            weights / weights.sum(),
-            mean[1 : 1 + p],
-            gaps,
-            within,
-            total,
+            coded=coded,
+            layout=layout,
+            moments=moments,
+            scale=moments.scale[1:],
+            shares=weights / sum(weights.tolist()),
+            mean=mean[1:],
+            gaps=DoubleDouble(gaps),
+            within=DoubleDouble(within),
+            total=DoubleDouble(total),
         )
 
     @functools.cached_property
     def noise(self) -> Noise | None:
-        return noise_in_pooled(self.moments, len(self.scale))
+        return noise_in_pooled(self.coded, self.layout)
 
     def floor(self, covariance: DoubleDouble) -> np.ndarray:
         variances = covariance.rounded.diagonal()

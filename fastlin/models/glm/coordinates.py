@@ -75,9 +75,7 @@ class Coordinates:
             return factor
         self.has_suspects = True
         if self._rows and (state := self._rows.reduce(PooledPass())):
-            layout, pooled = self._problem.layout, state.groups[POOLED]
-            moments = pooled.expanded(layout.with_indicators(len(pooled.levels[-1])))
-            noise = noise_in_pooled(moments, layout.n_terms, centred)
+            noise = noise_in_pooled(state.groups[POOLED], self._problem.layout, centred)
         else:
             noise = suspects.noise(None)
         return noise.factorise(self._scatter, self._floor) if noise else factor

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastlin.linalg.cholesky import Cholesky, noise_floor
-from fastlin.linalg.double_double import DoubleDouble
 from fastlin.linalg.minimum_norm import leaves_intercept_open, undetermined
 from fastlin.models.glm.coordinates import Coordinates, Problem
 from fastlin.models.glm.curvature import look_uncorrelated, rough_curvature, unseen_weakness
@@ -211,7 +210,7 @@ def _hessian_factor(objective: LogisticObjective, minimum: Minimum) -> Cholesky 
         return None
     if objective.condition > 1e4 and objective.use_precise_sums():
         objective.evaluate(minimum.theta, hessian=True)
-    hessian = DoubleDouble.of(objective.hessian)
+    hessian = objective.hessian
     return Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
 
 

@@ -6,9 +6,7 @@ intercept and slopes relative to class 0, on centred and standardised terms.
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -16,6 +14,7 @@ from scipy.linalg import lapack
 
 from fastlin.families.binomial import Binomial
 from fastlin.families.multinomial import Multinomial
+from fastlin.kernels import glm
 from fastlin.linalg import blocked
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
@@ -41,12 +40,16 @@ class LogisticObjective:
             coordinates.relative_unit,
         )
         self.separating = np.zeros(0)  # each term's part in a separation
-        self.hessian: DoubleDouble | np.ndarray | None = None  # the latest
+        self.hessian: DoubleDouble | None = None  # the latest
         self.curvature: Curvature | None = None  # its factors
         self.condition = 1.0
         self.coupling = np.eye(self.n_scores) - problem.multinomial / (self.n_scores + 1)
         self._free = np.concatenate([coordinates.free] * self.n_scores).nonzero()[0]
+        self._places = np.full((1 + self.n_scores, len(coordinates.free)), -1)
+        self._places[1:].flat[self._free] = np.arange(len(self._free))
         self._all_free = len(self._free) == self.n_scores * len(coordinates.free)
+        nothing = np.zeros((self.n_scores, problem.layout.n_terms)), np.zeros(self.n_scores)
+        self._scores = LinearMap(problem.layout, *nothing, coordinates.centre, coordinates.unit[1:])
         self.hessian_cost = self._cost(problem.n_rows)
 
     def _cost(self, n_rows: int) -> float:
@@ -64,8 +67,8 @@ class LogisticObjective:
         )
 
     def scores(self, theta: np.ndarray) -> LinearMap:
-        at = self.at
-        return LinearMap(self.problem.layout, theta[:, 1:], theta[:, 0], at.centre, at.unit[1:])
+        self._scores = self._scores.with_rows(theta)
+        return self._scores
 
     def evaluate(self, theta: np.ndarray, hessian: bool) -> Point:
         settings = self.factors, self._weight_scale, hessian, self.precise, self._is_finite
@@ -100,13 +103,8 @@ class LogisticObjective:
 
     def _curvature(self, sums: LikelihoodSums) -> Curvature | None:
         """The factorised Hessian, or None if it needs more precise sums."""
-        free = self._free
-        pairs: Any = sums.curvatures
-        if sums.pairs:
-            pairs = list(map(self._standardised, sums.pairs))
-            pairs = np.stack([pair.parts for pair in pairs], axis=1)
-            pairs = pairs if self.precise else pairs[0]
-        hessian = self._assemble(pairs)
+        free, pairs = self._free, [self._standardised(own).parts for own in sums.pairs]
+        hessian = self._assemble(np.array(pairs) if pairs else sums.curvatures)
         if self.precise:
             # Dropping a direction without curvature would hide a slope along it.
             hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
@@ -116,10 +114,10 @@ class LogisticObjective:
             def solve(vector: np.ndarray) -> np.ndarray:
                 return factor.solve(DoubleDouble.of(vector[None])).rounded[0]
         else:
-            lower = hessian.copy()
+            lower, squares = hessian.rounded.copy(), hessian.rounded.diagonal()
             self.condition = math.inf
             if blocked.factorise(lower):
-                self.condition = max([1.0, *(hessian.diagonal() / lower.diagonal() ** 2).tolist()])
+                self.condition = max([1.0, *(squares / lower.diagonal() ** 2).tolist()])
             if self.condition > 1e9:
                 return None
             self.hessian = hessian
@@ -143,39 +141,17 @@ class LogisticObjective:
         pairs = self.rows.reduce(task) or []
         nothing = DoubleDouble.zeros(len(self.at.unit), len(self.at.unit))
         scatters = [self._standardised(pair) if pair else nothing for pair in pairs]
-        return self._assemble(np.stack([own.parts for own in scatters], axis=1))
+        return self._assemble(np.array([own.parts for own in scatters]))
 
     def _standardised(self, moments: Moments) -> DoubleDouble:
         gram, gain = self.at.about_centre(moments.expanded(self.problem.layout))
-        return gram[:, :-1].mirrored().scaled(gain * gain[:, None])
+        return gram[:, :-1].scaled(gain * gain[:, None])
 
-    def _assemble(self, pairs: np.ndarray) -> Any:
-        """The free unknowns' Hessian, from the lower triangle of each pair's sum of w f_k f_l x x'.
-
-        If precise, `pairs` holds high parts and then low ones, and so does the result.
-        """
-        m, k, free = len(self.at.unit), self.n_scores, self._free
-        wrap: Any = DoubleDouble if self.precise else np.asarray
-        if k == 1:
-            hessian = wrap(pairs[..., 0, :, :]) + self._penalty
-        else:
-            pairs = np.where(np.tri(m, dtype=bool), pairs, pairs.swapaxes(-1, -2))
-            outer, (later, earlier) = pairs.shape[:-3], _pair_positions(k + 1)
-            blocks, own = np.zeros((*outer, k + 1, k + 1, m, m)), np.arange(k + 1)
-            blocks[..., later, earlier, :, :] = blocks[..., earlier, later, :, :] = -pairs
-            if self.precise:  # each row of blocks sums to 0
-                sums = DoubleDouble(np.moveaxis(blocks, 2, -1).reshape(2, -1, k + 1)).sum().parts
-            else:
-                sums = blocks.sum(axis=1)
-            blocks[..., own, own, :, :] = -sums.reshape(*outer, k + 1, m, m)
-            square = blocks[..., 1:, 1:, :, :].swapaxes(-3, -2).reshape(*outer, k * m, k * m)
-            hessian = wrap(square) + self._penalty
-        return hessian if self._all_free else hessian[free][:, free]
-
-    @functools.cached_property
-    def _penalty(self) -> np.ndarray:
-        blocks = self.coupling[:, None, :, None] * np.diag(self.at.penalty)[:, None]
-        return blocks.reshape(-1, blocks.shape[2] * blocks.shape[3])
+    def _assemble(self, pairs: np.ndarray) -> DoubleDouble:
+        """The lower triangle for the free unknowns. `pairs` is as `glm.likelihood` sums it."""
+        hessian = np.zeros((2, len(self._free), len(self._free)))
+        glm.assemble(pairs, self.coupling, self.at.penalty, self._places, hessian)
+        return DoubleDouble(hessian)
 
     def find_recession(self, theta: np.ndarray, step: np.ndarray) -> bool:
         """Separation: along some direction no row's own class loses ground, and some gain."""
@@ -219,8 +195,3 @@ class LogisticObjective:
     def use_precise_sums(self) -> bool:
         was_precise, self.precise = self.precise, True
         return not was_precise
-
-
-@functools.lru_cache(maxsize=8)
-def _pair_positions(count: int) -> tuple[np.ndarray, ...]:
-    return np.tril_indices(count, -1)

@@ -27,7 +27,7 @@ class LikelihoodSums:
     loss: float
     gradient: np.ndarray  # (scores, 1 + numeric terms), for the columns as they were packed
     level_gradient: np.ndarray
-    curvatures: np.ndarray  # the lower triangles from the fused kernel, if it took them
+    curvatures: np.ndarray  # as the fused kernel sums them, if it did
     # Where float64 will not do: moments weighted for each pair of classes, and those of residuals.
     pairs: list[Moments]
     residuals: list[Moments]
@@ -73,7 +73,6 @@ class LikelihoodPass(Pass[LikelihoodSums]):
             loss = glm.likelihood(*inputs, *buffers, *outputs, by_row)
         sums = (gradient[0] + gradient[1])[:, :width]
         sums = sums if unit is None else sums * unit
-        curvatures = (curvatures[:, 0] + curvatures[:, 1])[:, :, :width]
         if not loss < math.inf:
             if not self.may_overflow:
                 raise NotFinite

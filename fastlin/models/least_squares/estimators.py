@@ -331,7 +331,7 @@ class Ridge(LeastSquares):
         self.positive, self.random_state = positive, random_state
 
     def _settings(self) -> dict[str, Any]:
-        for alpha in np.ravel(self.alpha).tolist():
+        for alpha in [self.alpha] if type(self.alpha) is float else np.ravel(self.alpha).tolist():
             require_number("alpha", alpha)
         return {**super()._settings(), "alpha": np.array(self.alpha, dtype=float)}
 
@@ -343,7 +343,7 @@ class Ridge(LeastSquares):
 
 
 def _penalties(learned: Learned) -> np.ndarray:
-    alphas = np.ravel(learned.settings["alpha"])
+    alphas = np.asarray(learned.settings["alpha"]).ravel()
     require_penalty_count(alphas, learned.n_targets)
     return alphas
 

@@ -143,8 +143,8 @@ def fit_least_squares(
     # Centring removes the intercept from the system, so it is not penalised. A constant column is
     # an intercept by another name, and centring for it keeps the digits of columns far from 0.
     anchor = None if fit_intercept or alpha else _constant_column(moments)
-    if anchor is None and (fit := _fit_if_ordinary(moments, fit_intercept, alpha, tolerance)):
-        return fit
+    if anchor is None and (found := solve_ordinary(moments, fit_intercept, alpha, tolerance)):
+        return _as_fit(moments, found)
 
     m, scale, centred = 1 + moments.n_features, moments.scale, fit_intercept or anchor is not None
     mean, s_xx, s_xy, s_yy = moments.scatter(centred)
@@ -201,9 +201,9 @@ def fit_least_squares(
     return fit
 
 
-def _fit_if_ordinary(
+def solve_ordinary(
     moments: Moments, centred: bool, alpha: float, tolerance: float | None
-) -> LeastSquaresFit | None:
+) -> regression.Solutions | None:
     """All the steps in one kernel, for few columns of which none is in doubt."""
     p, q = moments.n_features, len(moments.scale)
     if p > LARGEST_EXACT_ORDER or moments.rounding == UNCHECKED:
@@ -223,11 +223,13 @@ def _fit_if_ordinary(
     settings = centred, float(alpha), tolerance or RANK_TOLERANCE
     regression.solve_ordinary(*state, *settings, np.empty((4, q)), tuple(found))
     clearance, least_size = found.margins[0].tolist()
-    if not clearance or lacks_clearance(moments, p, clearance, least_size):
-        return None
+    return found if clearance and not lacks_clearance(moments, p, clearance, least_size) else None
+
+
+def _as_fit(moments: Moments, found: regression.Solutions) -> LeastSquaresFit:
     return LeastSquaresFit(
         coef=found.coef[0],
-        rank=p,
+        rank=moments.n_features,
         undetermined=_NO_COLUMNS,
         moments=moments,
         mean=DoubleDouble(found.mean[0]),

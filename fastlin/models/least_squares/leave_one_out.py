@@ -43,7 +43,10 @@ def leave_one_out_errors(
     fits = [fit_least_squares(moments, fit_intercept, alpha) for alpha in alphas]
     centre, exact = fits[0].centre(), moments if moments.rounding == EXACT else None
     for band, axes, gains in _bands(fits, alphas, layout, fit_intercept):
-        coef = [np.column_stack([fits[a].values_at(centre), fits[a].coef]) for a in band]
+        coef = [
+            np.column_stack([fits[a].values_at(None if fit_intercept else centre), fits[a].coef])
+            for a in band
+        ]
         grid = PenaltyGrid(layout, centre, axes, gains, np.array(coef))
         swept = rows.reduce(LeaveOneOutPass(grid, unit))
         assert swept is not None

@@ -123,7 +123,10 @@ class _Batch:
         self._terms, self._gains, self._shape = PanelTerms(wider, centre), gains, (n_fits, k)
         self._axes, self._errors = (
             np.ascontiguousarray(root_for_panel(wider, rows, centre))
-            for rows in (np.pad(grid.axes, ((0, 0), (0, k))), errors.reshape(-1, width + k))
+            for rows in (
+                np.hstack([grid.axes, np.zeros((len(grid.axes), k))]),
+                errors.reshape(-1, width + k),
+            )
         )
         self.n_products = self._axes.size + gains.size + self._errors.size
 

@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from fastlin.design.design import ALWAYS_ROOM
+from fastlin.kernels import regression, states
+from fastlin.kernels.gram import identity_frame
 from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.svd import singular_values
 from fastlin.models.least_squares.among_rows import fit_among_rows
-from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares, with_enough_digits
+from fastlin.models.least_squares.fit import (
+    LeastSquaresFit,
+    fit_least_squares,
+    solve_ordinary,
+    with_enough_digits,
+)
 from fastlin.models.least_squares.svd import solve_by_svd, truncated_solution
 from fastlin.moments.passes import MomentsPass, require_solver
 from fastlin.moments.state import Moments
+from fastlin.moments.summing import Summing
 from fastlin.rows import precision
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.sweep import Sweep
@@ -23,7 +32,7 @@ from fastlin.sources.memory.arrays import ArraySource, as_array, is_frame
 from fastlin.system.threads import require_jobs, using_threads
 
 _REQUEST = Request()
-_ALWAYS_ROOM = 100  # columns
+_FEW_PRODUCTS = 1 << 21
 
 
 def lstsq(
@@ -57,6 +66,8 @@ def lstsq(
         x, rss, rank, singular = dual.coef, dual.rss, n, singular_values(dual.root)
     elif is_complex or n < p or not a.size or not b.size:
         x, rss, rank, singular = solve_by_svd(a, targets, rcond, stored)
+    elif in_place and solver == "auto" and rcond is stored is None and (found := _if_small(a, b)):
+        x, rss, rank, singular = found
     else:
         fit = _fit(a, targets, rcond, solver, n_jobs, stored, in_place)
         x, rss, rank, singular = fit.coef, fit.rss, fit.rank, fit.singular_values()
@@ -78,6 +89,29 @@ def _is_plain(a: np.ndarray, b: np.ndarray) -> bool:
     return type(a) is type(b) is np.ndarray and is_plain(a) and is_plain(b) and a.size * b.size > 0
 
 
+def _if_small(
+    a: np.ndarray, b: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int, np.ndarray] | None:
+    """Planning tasks and shifts would cost more than the sums. None if the columns need them."""
+    (n, p), width = a.shape, 1 + a.shape[1] + b.size // len(b)
+    if width > ALWAYS_ROOM or n * width**2 > _FEW_PRODUCTS:
+        return None
+    summing = Summing(Block(n, [a], [b]), identity_frame(width))
+    moments = summing.exact()
+    if summing.verdict > states.OFF_CENTRE or not (
+        found := solve_ordinary(moments, False, 0.0, 1e-6)
+    ):
+        return None
+    if min(found.scatter[0, 0, :, -1].tolist()) < 1e-100:
+        return None
+    return (
+        found.coef[0],
+        found.report[0, :, regression.RSS],
+        p,
+        singular_values(found.lower[0, 0].T),
+    )
+
+
 def _fit(
     a: np.ndarray,
     b: np.ndarray,
@@ -88,7 +122,7 @@ def _fit(
     in_place: bool,
 ) -> LeastSquaresFit:
     def total(task: MomentsPass) -> Any:
-        if in_place and a.shape[1] <= _ALWAYS_ROOM:
+        if in_place and a.shape[1] <= ALWAYS_ROOM:
             with contextlib.suppress(NotFinite):  # a sweep will say where
                 return Tasks(Block(len(a), [a], [b]), n_jobs).reduce(task)
         sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_jobs)

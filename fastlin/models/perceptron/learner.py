@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastlin.design.layout import Layout
-from fastlin.kernels import levels, perceptron
+from fastlin.kernels import perceptron
 from fastlin.kernels.cpu import LANES, LINE
 from fastlin.kernels.panel import Reader, address_of, round_up, scratch
 from fastlin.kernels.perceptron import GROUP, LABEL, LEDGER, LOSS, MISTAKES, OTHER_STEP, OWN_STEP
@@ -19,6 +19,9 @@ _WORK_PER_THREAD = 1 << 18
 
 class Shard:
     """One copy of the weights, and the rows that it has seen in this epoch."""
+
+    is_alone = False
+    _kept: tuple[Block, Reader, perceptron.Staging, np.ndarray] | None = None
 
     def __init__(
         self,
@@ -34,9 +37,13 @@ class Shard:
 
     def learn(self, block: Block, upcoming: np.ndarray, start: int, stop: int) -> None:
         assert block.labels is not None
-        reader = Reader(block.features, stop, block.rows, block.weights)
-        staging = perceptron.IN_PLACE if _by_rows(block.features) else _staging(reader)
-        table = levels.describe(block.codes, [len(own) for own in block.levels])
+        # Scratch belongs to a thread, so only a lone shard may keep it for the next epoch.
+        if not (self._kept and self._kept[0] is block and self._kept[1].n_rows == stop):
+            reader = Reader(block.features, stop, block.rows, block.weights)
+            staging = perceptron.IN_PLACE if _by_rows(block.features) else _staging(reader)
+            self._kept = block, reader, staging, block.level_table()
+        _, reader, staging, table = self._kept
+        self._kept = self._kept if self.is_alone else None
         lag = int(max(self.n_rows - self.wait, start - stop))
         rows = reader.table, start, staging, upcoming, block.labels, table
         if not perceptron.learn(*rows, self._learner, self._bias, lag):
@@ -76,6 +83,7 @@ class Learner:
         level_map = self._slots[layout.level_terms], layout.level_values
         bias = float(fit_intercept)
         self._shards = [Shard(self._mixed, ledger, level_map, bias) for _ in range(n_shards)]
+        self._shards[0].is_alone = n_shards == 1
         self._row_work, self._n_threads = (intercept + 16) * shape[0], n_threads
 
     @property
@@ -95,6 +103,8 @@ class Learner:
         """Each shard learns from a consecutive share of the block."""
         n_rows, n_shards = block.n_rows, len(self._shards)
         step = _WORK_PER_CALL // self._row_work + 1
+        if n_shards == 1 and n_rows <= step:
+            return self._shards[0].learn(block, upcoming, 0, n_rows)
 
         def learn(k: int) -> None:
             start, end = k * n_rows // n_shards + done, (k + 1) * n_rows // n_shards

@@ -96,6 +96,8 @@ def column_or_matrix(data: Any, name: str, labels: bool = False) -> Part:
 
 def _timed(y: Any) -> tuple[Part, Times | None]:
     """A regression's target, and which of its columns hold dates or durations, if that shows."""
+    if type(y) is np.ndarray and y.dtype.kind == "f":
+        return y, None
     if not is_tabular(y) or not (_is_series(y) or is_frame(y)):
         values = column_or_matrix(y, "y")
         if not isinstance(values, np.ndarray) or (kind := values.dtype.kind) not in "mM":
@@ -129,7 +131,8 @@ class ArraySource(Source):
     in_memory = True
 
     def __init__(self, X: Any, y: Any = None, weights: Any = None) -> None:
-        require_same_row_order({"X": X, "y": y, "sample_weight": weights})
+        if type(X) is not np.ndarray or weights is not None:
+            require_same_row_order({"X": X, "y": y, "sample_weight": weights})
         self.y, self.weights = y, weights
         self.frame: Source | None = None
         if is_frame(X):
