@@ -1,6 +1,6 @@
 """Weighted cross-products of Z = [1, X, Y], summed panel by panel into double-double.
 
-With q columns in Z, of which the first m are not targets, `sums` is (2, q, `row_length(m)` + 1).
+With q columns in Z, of which the first m are not targets, `sums` is (2, q, more than `row_length(m)`).
 Entry [j, i] holds sum(w z_j z_i) for i <= j and i < m; the last entry of row j holds sum(w z_j^2)
 for targets. Products of two different targets are never needed.
 """
@@ -33,6 +33,7 @@ from fastlin.kernels.panel import (
     pack_weights,
     plan_prefetch,
     round_up,
+    scratch,
 )
 from fastlin.kernels.simd import (
     Pointer,
@@ -53,6 +54,7 @@ from fastlin.kernels.simd import (
 from fastlin.kernels.survey import FRAME_ROWS, LARGEST, SCALE, SHIFT, ZERO
 from fastlin.kernels.swaps import swap
 from fastlin.kernels.tiles import (
+    OUTER_FROM,
     column_dot,
     cross_products,
     exact_cross_products,
@@ -67,7 +69,10 @@ Share = tuple[int, int, int, int, int]
 
 
 def new_sums(width: int, n_leading: int) -> np.ndarray:
-    return np.zeros((2, width, row_length(n_leading) + 1))
+    """In this thread's scratch. Threads that share wide sums get whole cache lines of each row."""
+    length = row_length(n_leading) + (8 if n_leading >= OUTER_FROM else 1)
+    sums = scratch("sums", 2 * width * length, cleared=True)
+    return sums.reshape(2, width, length)
 
 
 @functools.lru_cache(maxsize=32)

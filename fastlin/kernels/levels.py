@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba import types
 
 from fastlin.kernels.cpu import LANES
 from fastlin.kernels.double_double import Pair, add_to
-from fastlin.kernels.panel import COUNT, INDEX, STRIDE, Lookahead, address_of, round_up
+from fastlin.kernels.panel import COUNT, INDEX, STRIDE, Lookahead, address_of, round_up, scratch
 from fastlin.kernels.simd import (
     Operand,
     Pointer,
@@ -51,7 +52,8 @@ def pair_entries(counts: Sequence[int]) -> int:
 def new_levels(codes: Sequence[np.ndarray], counts: Sequence[int], width: int) -> Levels:
     if not codes:
         return NO_LEVELS
-    sums = np.zeros((sum(counts), 2, round_up(width, LANES)))
+    shape = sum(counts), 2, round_up(width, LANES)
+    sums = scratch("levels", math.prod(shape), cleared=True).reshape(shape)
     return describe(codes, counts), sums, np.zeros((pair_entries(counts), 2))
 
 

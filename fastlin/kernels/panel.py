@@ -60,7 +60,7 @@ _local = threading.local()
 _word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 
 
-def scratch(name: str, size: int) -> np.ndarray:
+def scratch(name: str, size: int, cleared: bool = False) -> np.ndarray:
     """An aligned float64 buffer that this thread reuses, which spares page faults."""
     buffer = getattr(_local, name, None)
     if buffer is None or len(buffer) < size:
@@ -68,7 +68,9 @@ def scratch(name: str, size: int) -> np.ndarray:
         buffer = raw[-address_of(raw) % LINE // 8 :]
         if raw.nbytes <= 16 * _PANEL_BYTES:
             setattr(_local, name, buffer)
-    return buffer
+    elif cleared:
+        buffer[:size] = 0.0
+    return buffer[:size]
 
 
 def address_of(array: np.ndarray) -> int:

@@ -24,7 +24,7 @@ from fastlin.kernels.simd import (
 )
 from fastlin.kernels.tiles import peak
 
-_DEPTH = 6  # vectors of rows handled together
+_DEPTH = 3  # vectors of rows handled together
 
 
 class Recipe(NamedTuple):

@@ -35,5 +35,5 @@ def _eliminate(matrix: np.ndarray, start: int) -> bool:
         with serial_blas(len(matrix)):
             rows[:, own] = (rows[:, own] - rows[:, :start] @ finished.T) @ inverse
 
-    run_parts(update, len(below), 2 * _BLOCK)
+    run_parts(update, len(below), _BLOCK)
     return True

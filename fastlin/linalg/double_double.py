@@ -100,6 +100,11 @@ class DoubleDouble:
         dd.row_products(a, b, out)
         return DoubleDouble(out.reshape(2, *self.shape[:-1], *other.shape[1:]))
 
+    def add_in_place(self, other: DoubleDouble) -> DoubleDouble:
+        """For contiguous matrices of one shape."""
+        dd.add_arrays(self.parts, other.parts, self.parts)
+        return self
+
     def minus_dots(self, a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
         """self - (a * b).sum(), for a matrix a, and a matrix or vector b."""
         result = self.parts.copy()

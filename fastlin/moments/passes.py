@@ -31,6 +31,7 @@ SOLVERS = ("auto", "cholesky", "qr")
 
 # With fewer products than this, trying float64 first would cost more than it could save.
 _FEW_PRODUCTS = 1 << 22
+_LONG_SWEEP = 1 << 32  # products, counting both triangles
 _LEAST_SAMPLING = 24  # a sample must be this many times smaller than its chunk
 _SAMPLE_ROUNDS = 4  # each takes a residual about 12 digits further
 _HEADROOM = 8  # over the margin, since the other rows may be a little worse than the sample
@@ -78,9 +79,10 @@ class MomentsPass(Pass[Moments]):
         return state.levels
 
     def min_rows(self, chunk: Preview) -> int:
-        width = chunk.width
-        wide = width > 600 or (width >= BY_COLUMNS_FROM and chunk.n_rows < 256 * width)
-        if wide and self.solver != "qr":
+        n_rows, width = chunk.n_rows, chunk.width
+        # Too few rows for many tasks, or states that are too large for each thread to have some.
+        few = n_rows < (192 if n_rows * width**2 > _LONG_SWEEP else 32) * width
+        if width >= BY_COLUMNS_FROM and (few or width > 600) and self.solver != "qr":
             return chunk.n_rows  # one task, whose columns the threads share
         return 8 * width + level_rows(chunk)
 
@@ -133,6 +135,8 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class _RoundedPass(Pass[_Trial]):
+    holds_rows = False
+
     asked: MomentsPass
     frame: np.ndarray
     swaps: Swaps
@@ -183,14 +187,18 @@ class _RoundedPass(Pass[_Trial]):
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):
             return _Trial(rounded, None)
-        exact = _EXACT.summarise(block.select(aside if block.rows is None else block.rows[aside]))
+        rest = Summing(block.select(aside if block.rows is None else block.rows[aside]), self.frame)
+        exact = rest.exact()
+        if rest.verdict >= states.OUT_OF_RANGE:
+            exact = _EXACT.summarise(rest.block)
         if len(aside) == block.n_rows:
             return _Trial(None, exact)
         rounded.n_rows, rounded.log_weight = block.n_rows - len(aside), 0.0
         return _Trial(rounded, exact)
 
     def merge(self, a: _Trial, b: _Trial) -> _Trial:
-        return _Trial(*(merge_optional(Moments.merge, *pair) for pair in zip(a, b, strict=True)))
+        merge = functools.partial(Moments.merge, reuse=True)  # no trial leaves its chunk
+        return _Trial(*(merge_optional(merge, *pair) for pair in zip(a, b, strict=True)))
 
     def min_rows(self, chunk: Preview) -> int:
         return self.asked.min_rows(chunk)

@@ -104,7 +104,8 @@ class Moments:
             dense, scale=self.scale[kept], shift=self.shift[kept], gram=dense.gram[kept].copy()
         )
 
-    def merge(self, other: Moments) -> Moments:
+    def merge(self, other: Moments, reuse: bool = False) -> Moments:
+        """With `reuse`, this state's arrays may be overwritten."""
         a, b = self, other
         if a.n_targets != b.n_targets:
             raise ValueError(
@@ -118,7 +119,8 @@ class Moments:
             scale = np.minimum(a._scale_or(b.scale), b._scale_or(a.scale))
             a, b = a.rescaled(scale), b.rescaled(scale)
         if a.shift.tobytes() == b.shift.tobytes():
-            shift, gram, sums = a.shift, a.gram + b.gram, [a.level_sums, b.level_sums]
+            gram = a.gram.add_in_place(b.gram) if reuse else a.gram + b.gram
+            shift, sums = a.shift, [a.level_sums, b.level_sums]
         else:
             shift, gram = np.empty(len(a.shift)), DoubleDouble.zeros(*a.gram.shape)
             first, second = ((own.gram.parts[None], own.shift[None]) for own in (a, b))

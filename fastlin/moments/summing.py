@@ -93,7 +93,7 @@ class Summing:
             n_slots = min(
                 round_up(_SLAB_VALUES // size + 1, n_threads), -(-n_rows // reader.height)
             )
-        slots = scratch("slots", n_slots * size)[: n_slots * size].reshape(n_slots, size)
+        slots = scratch("slots", n_slots * size).reshape(n_slots, size)
 
         if n_slots == 1 and n_rows * self.width * m <= _PRODUCTS_PER_CALL:
             return kernel(reader.table, (0, n_rows, 1, 0, m), self.frame, m, slots, *outputs)

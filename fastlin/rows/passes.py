@@ -50,6 +50,7 @@ class Pass(Generic[State]):
 
     uses_positions: ClassVar[bool] = True  # reads Block.first_row, so Dask must count rows first
     deals_rows: ClassVar[bool] = False  # into folds, so their order must not change between sweeps
+    holds_rows: ClassVar[bool] = True  # makes arrays as long as a block, so blocks must be short
     holds_products: ClassVar[bool] = True  # its states may be square, so memory limits the threads
 
     def summarise(self, block: Block) -> State:

@@ -16,7 +16,7 @@ from fastlin.system.limits import memory_limit
 from fastlin.system.threads import reduce_tasks, thread_count, using_threads
 
 # In cycles. Less than the smallest would not repay waking a thread.
-_SMALLEST_TASK, _USUAL_TASK, _LONGEST_TASK = 500_000, 2_000_000, 100_000_000
+_SMALLEST_TASK, _USUAL_TASK, _LONGEST_TASK = 500_000, 4_000_000, 100_000_000
 _ENOUGH_TASKS = 32
 _MOST_ROWS = 1 << 18  # bounds a task's temporaries
 _MOST_EXPANDED_VALUES = 1 << 19  # of basis functions
@@ -76,7 +76,8 @@ class Tasks:
         if work < 2 * _SMALLEST_TASK and not self._n_expanded:
             return [slice(0, n_rows)] * (n_rows > 0)
         balanced = min(max(math.sqrt(work / _SMALLEST_TASK), work / _USUAL_TASK), _ENOUGH_TASKS)
-        wanted = max(balanced, work / _LONGEST_TASK, n_rows / _MOST_ROWS)
+        longest = _MOST_ROWS * (1 if task.holds_rows or self.has_codes else 8)
+        wanted = max(balanced, work / _LONGEST_TASK, n_rows / longest)
         most = n_rows / max(task.min_rows(self), 1)
         count = 1 << round(math.log2(max(min(wanted, most), 1)))
         step = -(-n_rows // max(count, -(-n_rows * self._n_expanded // _MOST_EXPANDED_VALUES)))
