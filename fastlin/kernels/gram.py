@@ -1,6 +1,6 @@
 """Weighted cross-products of Z = [1, X, Y], summed panel by panel into double-double.
 
-With q columns in Z, of which the first m are not targets, `sums` is (2, q, more than `row_length(m)`).
+With q columns in Z, of which the first m are not targets, `sums` is (2, q, over `row_length(m)`).
 Entry [j, i] holds sum(w z_j z_i) for i <= j and i < m; the last entry of row j holds sum(w z_j^2)
 for targets. Products of two different targets are never needed.
 """

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastlin.kernels.jit import brief, routine
+from fastlin.kernels.simd import Pointer, Value, Variable, inlined, loop
 
 # Requests. An evaluation reads TRIAL, and writes LOSS and TRIAL_GRADIENT. ADOPT makes the latest
 # one current, with its Hessian if it has one, and writes DOUBT and ROUGH. SOLVE applies the current
@@ -38,23 +39,33 @@ _MOST_SHORTENINGS = 40
 _PATIENCE, _PATIENCE_WITHOUT_HESSIAN = 8, 50  # steps without progress
 
 
-@routine
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+@inlined
+def _dot(vectors: Pointer, a: Value, b: Value) -> Value:
+    length, total = vectors.shape[1], Variable(0.0)
+    for i in loop(0, length):
+        total.add_product(vectors[a * length + i], vectors[b * length + i])
+    return total.value
+
+
+@inlined
+def _combine(vectors: Pointer, out: Value, a: Value, factor: Value, b: Value) -> None:
+    """Row `out` becomes row a plus a factor times row b."""
+    length = vectors.shape[1]
+    for i in loop(0, length):
+        vectors[out * length + i] = vectors[a * length + i] + factor * vectors[b * length + i]
+
+
+@inlined
+def _copy(vectors: Pointer, out: Value, a: Value) -> None:
+    length = vectors.shape[1]
+    for i in loop(0, length):
+        vectors[out * length + i] = vectors[a * length + i]
 
 
 @routine
-def _combine(out: np.ndarray, a: np.ndarray, factor: float, b: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = a[i] + factor * b[i] if factor else a[i]
-
-
-@routine
-def _relative_size(step: np.ndarray, theta: np.ndarray, unit: np.ndarray) -> float:
+def _relative_size(vectors: np.ndarray) -> float:
     """Entry by entry, down to a share of the typical slope, and overall in the user's units."""
+    step, theta, unit = vectors[STEP], vectors[THETA], vectors[UNIT]
     squares, count, longest, largest = 0.0, 0, 0.0, 1e-6
     for i in range(len(theta)):
         squares, count = squares + theta[i] * theta[i] * (unit[i] > 0), count + (unit[i] > 0)
@@ -95,12 +106,11 @@ def _hessian_pays(cost: float, excess: float, rate: float, distance: float, doub
     return cost < 0.3 or (rate > 0.5 and cost < 5) or now <= min(later, never)
 
 
-@routine
-def _adopt(vectors: np.ndarray, numbers: np.ndarray) -> int:
-    for i in range(vectors.shape[1]):
-        vectors[THETA, i], vectors[GRADIENT, i] = vectors[TRIAL, i], vectors[TRIAL_GRADIENT, i]
+@inlined
+def _adopt(vectors: Pointer, numbers: Pointer) -> None:
+    _copy(vectors, THETA, TRIAL)
+    _copy(vectors, GRADIENT, TRIAL_GRADIENT)
     numbers[CURRENT_LOSS] = numbers[LOSS]
-    return ADOPT
 
 
 @brief
@@ -108,26 +118,28 @@ def line_search(
     vectors: np.ndarray, numbers: np.ndarray, evaluation: int, is_newton: bool
 ) -> Iterator[int]:
     """Shorten STEP until the loss falls enough, and adopt that point. ANSWER says if one was."""
-    theta, step, trial, loss = vectors[THETA], vectors[STEP], vectors[TRIAL], numbers[CURRENT_LOSS]
-    slope, length, found = _dot(vectors[GRADIENT], step), 1.0, False
+    loss = numbers[CURRENT_LOSS]
+    slope, length, found = _dot(vectors, GRADIENT, STEP), 1.0, False
     for _ in range(_MOST_SHORTENINGS if slope < 0 else 0):
-        _combine(trial, theta, length, step)
+        _combine(vectors, TRIAL, THETA, length, STEP)
         yield evaluation
-        ending, rise = _dot(vectors[TRIAL_GRADIENT], step), numbers[LOSS] - loss
+        ending, rise = _dot(vectors, TRIAL_GRADIENT, STEP), numbers[LOSS] - loss
         if not rise < np.inf:  # the scores overflowed
             length /= 16
             continue
         enough = _SUFFICIENT_DECREASE if length == 1 else _AFTER_SHORTENING
         # By convexity the loss has fallen if it is still falling, however it was rounded.
         if found := ending <= 0 or rise <= _LOSS_ROUNDING * loss + enough * length * slope:
-            yield _adopt(vectors, numbers)
+            _adopt(vectors, numbers)
+            yield ADOPT
             # On the tail of an exponential, as a far outlier makes, the slope falls by 1 / e and
             # Newton's steps are too short.
             if length == 1 and is_newton and 0.33 < ending / slope < 0.4:
-                _combine(trial, theta, 7.0, step)
+                _combine(vectors, TRIAL, THETA, 7.0, STEP)
                 yield evaluation
-                if numbers[LOSS] < np.inf and _dot(vectors[TRIAL_GRADIENT], step) < 0:
-                    yield _adopt(vectors, numbers)
+                if numbers[LOSS] < np.inf and _dot(vectors, TRIAL_GRADIENT, STEP) < 0:
+                    _adopt(vectors, numbers)
+                    yield ADOPT
             break
         # Where the tangents meet: half way on a parabola, and at the bend of a saturated loss.
         length *= min(max((ending - rise / length) / (ending - slope), 1e-9), 0.5)
@@ -137,12 +149,11 @@ def line_search(
 @routine
 def _first_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> None:
     """Of L-BFGS's two-loop recursion: from the gradient to WORK."""
-    work = vectors[WORK]
-    _combine(work, vectors[GRADIENT], 0.0, work)
+    _copy(vectors, WORK, GRADIENT)
     for age in range(min(n_steps, MEMORY)):
         k = 2 * ((n_steps - 1 - age) % MEMORY)
-        numbers[BENDS + k + 1] = amount = _dot(vectors[MOVES + k], work) / numbers[BENDS + k]
-        _combine(work, work, -amount, vectors[MOVES + k + 1])
+        numbers[BENDS + k + 1] = amount = _dot(vectors, MOVES + k, WORK) / numbers[BENDS + k]
+        _combine(vectors, WORK, WORK, -amount, MOVES + k + 1)
 
 
 @routine
@@ -153,8 +164,8 @@ def _second_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int, gain: f
         step[i] = -gain * work[i]
     for remembered in range(max(n_steps - MEMORY, 0), n_steps):
         k = 2 * (remembered % MEMORY)
-        amount = numbers[BENDS + k + 1] + _dot(vectors[MOVES + k + 1], step) / numbers[BENDS + k]
-        _combine(step, step, -amount, vectors[MOVES + k])
+        amount = numbers[BENDS + k + 1] + _dot(vectors, MOVES + k + 1, STEP) / numbers[BENDS + k]
+        _combine(vectors, STEP, STEP, -amount, MOVES + k)
 
 
 @routine
@@ -167,10 +178,10 @@ def _remember(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> tuple[i
         # Rough steps are slow enough for one of many unknowns to pause once by chance.
         stuck |= paused and (unmoved[i] > 0 or not numbers[ROUGH])
         unmoved[i] = paused
-    k, bend = 2 * (n_steps % MEMORY), _dot(moved, turned)
+    k, bend = 2 * (n_steps % MEMORY), _dot(vectors, WORK, BEFORE)
     if bend > 0:
-        _combine(vectors[MOVES + k], moved, 0.0, moved)
-        _combine(vectors[MOVES + k + 1], turned, 0.0, turned)
+        _copy(vectors, MOVES + k, WORK)
+        _copy(vectors, MOVES + k + 1, BEFORE)
         numbers[BENDS + k] = bend
     return n_steps + (bend > 0), stuck
 
@@ -190,24 +201,24 @@ def minimise(
     error. It is trusted in proportion to how fast steps have been shrinking, and to how much is
     known of the Hessian.
     """
-    theta, step, work, cost = vectors[THETA], vectors[STEP], vectors[WORK], numbers[COST]
+    cost = numbers[COST]
     has_hessian, stuck = cost < np.inf, False
-    n_steps = age = idle = len(theta) * 0
+    n_steps = age = idle = len(vectors) * 0
     previous, smallest, first_size = np.inf, np.inf, np.inf
     while True:
         if fresh:
             n_steps = age = 0
         gain, newest = 1.0, 2 * ((n_steps - 1) % MEMORY)
         if n_steps and numbers[ROUGH]:  # fit the curvature's size to the latest step
-            _combine(work, vectors[MOVES + newest + 1], 0.0, work)
+            _copy(vectors, WORK, MOVES + newest + 1)
             yield SOLVE
-            gain = numbers[BENDS + newest] / _dot(vectors[MOVES + newest + 1], work)
+            gain = numbers[BENDS + newest] / _dot(vectors, MOVES + newest + 1, WORK)
         _first_loop(vectors, numbers, n_steps)
         yield SOLVE
         _second_loop(vectors, numbers, n_steps, gain)
 
-        loss, decrement = numbers[CURRENT_LOSS], -_dot(vectors[GRADIENT], step)
-        size = _relative_size(step, theta, vectors[UNIT])
+        loss, decrement = numbers[CURRENT_LOSS], -_dot(vectors, GRADIENT, STEP)
+        size = _relative_size(vectors)
         rate = min(size / previous, 1.0) if previous < np.inf else 0.1
         close = size * max(10 * rate, numbers[DOUBT]) <= tol
         # An old Hessian can be far too stiff along some unknown, which then hardly moves.
@@ -216,7 +227,7 @@ def minimise(
             previous = np.inf
         # A Hessian that is kept must be taken at the answer, not merely near it.
         elif close and (not final_hessian or (fresh and size <= tol / 10)):
-            _combine(theta, theta, 1.0, step)
+            _combine(vectors, THETA, THETA, 1.0, STEP)
             yield CONVERGED
         else:
             if size > 1e-3 and decrement <= 1e-7:  # a long step that gains nothing
@@ -239,8 +250,8 @@ def minimise(
             if age + 1 >= cost / 4:
                 hessian |= _hessian_pays(cost, size / tol, expected, distance, numbers[DOUBT])
 
-            _combine(work, theta, 0.0, work)
-            _combine(vectors[BEFORE], vectors[GRADIENT], 0.0, work)
+            _copy(vectors, WORK, THETA)
+            _copy(vectors, BEFORE, GRADIENT)
             numbers[ANSWER] = 0
             if idle <= (_PATIENCE if has_hessian else _PATIENCE_WITHOUT_HESSIAN):
                 for request in line_search(vectors, numbers, EVALUATE + hessian, fresh):  # noqa: UP028
@@ -256,7 +267,8 @@ def minimise(
                 n_steps, stuck = _remember(vectors, numbers, n_steps)
                 fresh = hessian
         if restart:
-            _combine(vectors[TRIAL], theta, 0.0, theta)
+            _copy(vectors, TRIAL, THETA)
             yield EVALUATE + has_hessian
-            yield _adopt(vectors, numbers)
+            _adopt(vectors, numbers)
+            yield ADOPT
             fresh = has_hessian
