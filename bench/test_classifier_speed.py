@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 import pytest
 from scipy.special import softmax
-from test_least_squares_speed import PLAIN, SMALL, size
+from test_least_squares_speed import PLAIN, SMALL, correlated, size
 from test_resources import linux, run
 
 import fastlin
@@ -22,7 +22,7 @@ PEERS = {
     "qda": (QDA, peers.scikit_learn_qda),
     "logistic": ("LogisticRegression", partial(peers.scikit_learn_logistic, tol=1e-4)),
 }
-WIDTHS = [Problem(4_000_000, 8), PLAIN, Problem(200_000, 200)]
+WIDTHS = [correlated(4_000_000, 8), PLAIN, correlated(200_000, 200)]
 MANY_CLASSES = Problem(50_000, 200)
 # A peer counts as converged this near the optimum: 10,000 times farther than fastlin may be.
 PEER_ERROR = 1e-4
@@ -138,11 +138,21 @@ def test_predict(race, problem, name, classes, method, target):
 
 
 def test_binary_independent(race, problem):
-    race_logistic(race, "independent", problem, 2, target=3)
+    race_logistic(race, "independent", replace(problem, correlation=0), 2, target=3)
 
 
 def test_binary_correlated(race, problem):
     race_logistic(race, "correlated", replace(problem, correlation=0.9, spread=10), 2, target=10)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.7])
+def test_binary_of_900_columns(race, correlation):
+    X, y, *_ = generate(Problem(20_000, 900, correlation=correlation), 2)
+    case = f"logistic, {'correlated' if correlation else 'independent'}, 20,000 × 900"
+    model = race.run(case, partial(fit, "logistic", X, y))
+    peer = partial(peers.scikit_learn_logistic, X, y, tol=1e-6)
+    race.against({"scikit-learn L-BFGS (tol=1e-06)": peer}, faster=1.2)
+    assert error(peer(), model) < 1e-2
 
 
 @pytest.mark.parametrize("name", PEERS)
@@ -160,7 +170,7 @@ def test_small(race, name, classes):
     model = race.run(f"{name}, {classes} classes, {size(SMALL)}", partial(fit, name, X, y))
     peer = partial(PEERS[name][1], X, y)
     np.testing.assert_allclose(model.predict_proba(X), peer().predict_proba(X), atol=0.01)
-    race.against({"scikit-learn": peer}, faster=2)
+    race.against({"scikit-learn": peer}, faster=4)
 
 
 @linux

@@ -13,7 +13,7 @@ ALPHAS = np.logspace(-2, 6, 20)
 
 @pytest.fixture(scope="module")
 def data():
-    return Problem(1_000_000, 50).regression()[:2]
+    return Problem(1_000_000, 50, correlation=0.7).regression()[:2]
 
 
 def test_robust_errors(race, data):
@@ -29,6 +29,27 @@ def test_robust_errors(race, data):
         {"statsmodels": lambda: theirs.append(sm.OLS(y, design).fit(cov_type="HC1").bse)}, faster=30
     )
     np.testing.assert_allclose(summary.se, theirs[0], rtol=1e-8)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_small_summary(race, cov):
+    import statsmodels.api as sm
+
+    X, y, *_ = Problem(300, 5, correlation=0.7).regression()
+    design = sm.add_constant(X)
+
+    def ours():
+        summary = fastlin.LinearRegression().fit(X, y).summary(X, y, cov=cov)
+        return summary.se, summary.p_value, summary.r2, summary.f_statistic, summary.aic
+
+    def theirs():
+        """statsmodels computes each figure only when it is read."""
+        fit = sm.OLS(y, design).fit(cov_type=cov.replace("classical", "nonrobust"), use_t=True)
+        return fit.bse, fit.pvalues, fit.rsquared, fit.fvalue, fit.aic
+
+    found = race.run(f"fit and {cov} summary, 300 × 5", ours)
+    race.against({"statsmodels": theirs}, faster=2)
+    np.testing.assert_allclose(np.hstack(found), np.hstack(theirs()), rtol=1e-8)
 
 
 def test_ridge_cv(race, data):

@@ -11,8 +11,9 @@ import fastlin
 from fastlin.bench import peers
 from fastlin.bench.problems import Problem
 
-PLAIN = Problem(1_000_000, 50)
-SMALL = Problem(1000, 10)
+correlated = partial(Problem, correlation=0.7)
+PLAIN = correlated(1_000_000, 50)
+SMALL = correlated(1000, 10)
 NUMPY = {"numpy.linalg.lstsq": peers.numpy_lstsq}
 
 generate = lru_cache(maxsize=2)(Problem.regression)
@@ -45,10 +46,10 @@ def assert_recovered(coef, data):
 @pytest.mark.parametrize(
     "problem",
     [
-        Problem(4_000_000, 8),
-        Problem(2_000_000, 20),
-        Problem(500_000, 100),
-        Problem(100_000, 500),
+        correlated(4_000_000, 8),
+        correlated(2_000_000, 20),
+        correlated(500_000, 100),
+        correlated(100_000, 500),
         PLAIN,  # last, so that later cases find it generated
     ],
     ids=lambda problem: f"{problem.columns}_columns",
@@ -99,7 +100,7 @@ def test_predict(race):
 
 @pytest.mark.parametrize(("solver", "target"), [("auto", 12), ("qr", 8)])
 def test_ill_conditioned(race, solver, target):
-    data = generate(replace(PLAIN, condition=1e8))
+    data = generate(replace(PLAIN, condition=1e8, correlation=0))
     assert_recovered(race.run(f"condition 1e8, {solver}, {size(PLAIN)}", lstsq(data, solver)), data)
     race.against(on(data, NUMPY), faster=target)
 
@@ -110,8 +111,8 @@ def test_small_lstsq(race):
     race.against(on(data, NUMPY), faster=1)
 
 
-@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV"])
 def test_small_estimator(race, name):
     data = generate(SMALL)
     assert_recovered(race.run(f"{name}, {size(SMALL)}", fit(data, getattr(fastlin, name))), data)
-    race.against({"scikit-learn": fit(data, getattr(linear_model, name))}, faster=2)
+    race.against({"scikit-learn": fit(data, getattr(linear_model, name))}, faster=4)

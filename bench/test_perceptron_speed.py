@@ -37,7 +37,7 @@ def test_five_epochs(race, rows, columns, classes, shuffle, target):
 def test_small(race):
     X, y, *_ = generate(Problem(1000, 10), 2)
     model = race.run("perceptron, 1,000 × 10", lambda: fastlin.Perceptron().fit(X, y))
-    race.against({"scikit-learn": lambda: linear_model.Perceptron().fit(X, y)}, faster=2)
+    race.against({"scikit-learn": lambda: linear_model.Perceptron().fit(X, y)}, faster=4)
     assert model.score(X, y) > 0.5
 
 

@@ -43,6 +43,35 @@ print(fastlin.lstsq(X, 2 * X[:, 0] + 1e-3)[0][0])
     record("import and a small lstsq", min(seconds() for _ in range(3)), 1, "s")
 
 
+@pytest.mark.parametrize("name", ["Ridge", "LinearDiscriminantAnalysis", "LogisticRegression"])
+def test_first_compilation(record, tmp_path, name):
+    script = f"""
+import time, numpy as np, fastlin
+X = np.random.default_rng(0).normal(size=(200_000, 21))
+model, start = fastlin.{name}(), time.perf_counter()
+print(model.fit(X[:, 1:], X[:, 0] > X[:, 1]).n_obs_, time.perf_counter() - start)
+"""
+    rows, seconds = run(script, NUMBA_CACHE_DIR=str(tmp_path))
+    assert rows == 200_000
+    record(f"first {name} ever, with compilation", seconds, 10, "s")
+
+
+def test_without_fused_multiply_add(record, tmp_path):
+    script = """
+import numpy as np, fastlin
+from fastlin.bench.measure import time_calls
+from fastlin.bench.problems import Problem
+X, y, *_ = Problem(300_000, 50, condition=1e8).regression()
+solvers = fastlin.lstsq, np.linalg.lstsq
+print(np.abs(X @ np.subtract(*(solve(X, y)[0] for solve in solvers))).max())
+print(*(min(time_calls(lambda: solve(X, y), 1.0)) for solve in solvers))
+"""
+    gap, ours, numpys = run(script, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
+    assert gap < 1e-6
+    case = "condition 1e8 without FMA, 300,000 × 50, against numpy.linalg.lstsq"
+    record(case, ours / numpys, 3, "times")
+
+
 @linux
 def test_memory_beyond_the_input(record):
     script = """

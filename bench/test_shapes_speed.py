@@ -3,8 +3,7 @@
 The goal is to be level with the fastest peer, and twice as fast beyond a million values.
 """
 
-import cProfile
-import pstats
+import time
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,9 @@ from sklearn import discriminant_analysis, linear_model
 import fastlin
 from fastlin.bench import peers
 from fastlin.bench.problems import Problem
+from fastlin.design import categories
+from fastlin.kernels import double_double, glm, gram, states
+from fastlin.rows import block, sample
 
 TALL = [(100, 3), (50_000_000, 1), (5_000_000, 3), (10_000, 7), (300_000, 33), (100_000, 64)]
 BROAD = [(80_000, 129), (30_000, 300), (10_000, 1000), (200, 3000)]
@@ -45,7 +47,7 @@ def both(model, peer, method, *data):
 @pytest.mark.parametrize(("rows", "columns"), TALL + BROAD)
 @pytest.mark.parametrize("call", ["lstsq", "ridge"])
 def test_regression(race, call, rows, columns):
-    X, y, *_ = Problem(rows, columns).regression()
+    X, y, *_ = Problem(rows, columns, correlation=0.7).regression()
     case = f"{call}, {rows:,} × {columns:,}"
     if call == "ridge":
         model, peer = fastlin.Ridge(), linear_model.Ridge()
@@ -141,6 +143,26 @@ def test_2000_levels(race, family):
     np.testing.assert_allclose(np.ravel(model.coef_)[:3], peer.coef_[:3], atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        (2_000_000, 1),
+        (100_000, 12),
+        *TALL[1:3],
+        *TALL[4:],
+        *BROAD[:3],
+        (6000, 2500),
+        (12_000, 3000),
+    ],
+)
+def test_against_the_normal_equations(race, rows, columns):
+    X, y, *_ = Problem(rows, columns, correlation=0.7).regression()
+    model = fastlin.LinearRegression(fit_intercept=False)
+    race.run(f"LinearRegression, {rows:,} × {columns:,}", partial(model.fit, X, y))
+    race.against({"normal equations": partial(peers.normal_equations, X, y)}, faster=1)
+    np.testing.assert_allclose(model.coef_, peers.normal_equations(X, y), atol=1e-8)
+
+
 def test_two_threads(race):
     X, y, *_ = Problem(500_000, 100).regression()
     found = race.run("two threads, 500,000 × 100", partial(fastlin.lstsq, X, y, n_jobs=2))
@@ -148,18 +170,34 @@ def test_two_threads(race):
     np.testing.assert_array_equal(found[0], fastlin.lstsq(X, y, n_jobs=1)[0])
 
 
-def test_serial_share(record):
+PARALLEL_KERNELS = {
+    gram: ["add_rounded", "add_exact"],
+    glm: ["likelihood", "likelihood_in_place"],
+    states: ["finish"],
+    double_double: ["add_arrays"],
+    block: ["group_rows"],
+    categories: ["number_small"],
+    sample: ["draw_rows"],
+}
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", *CLASSIFIERS])
+def test_serial_share(record, monkeypatch, name):
     """All the time outside the kernels that release the GIL, which no number of cores shortens."""
-    X, y, *_ = Problem(5_000_000, 50).regression()
-    model = fastlin.LinearRegression(n_jobs=1).fit(X, y)
-    with cProfile.Profile() as profile:
-        model.fit(X, y)
-    times = pstats.Stats(profile).get_stats_profile()
-    parallel = sum(times.func_profiles[name].tottime for name in ("add_rounded", "judge"))
-    assert parallel > 0
-    record(
-        "serial share of a fit, 5,000,000 × 50",
-        100 * (1 - parallel / times.total_tt),
-        100 / 32,
-        "%",
-    )
+    problem, seconds = Problem(5_000_000, 50, correlation=0.7), []
+    X, y, *_ = problem.classification() if name in CLASSIFIERS else problem.regression()
+    model = getattr(fastlin, name)(n_jobs=1).fit(X, y)
+
+    def timed(kernel, *arguments):
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    for module, kernels in PARALLEL_KERNELS.items():
+        for kernel in kernels:
+            monkeypatch.setattr(module, kernel, partial(timed, getattr(module, kernel)))
+    timed(model.fit, X, y)
+    share = 1 - sum(seconds[:-1]) / seconds[-1]
+    assert share < 0.5
+    record(f"serial share, {name}, 5,000,000 × 50", 100 * share, 2, "%")

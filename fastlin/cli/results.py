@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastlin.kernels import links
+from fastlin.kernels import outputs
 from fastlin.sources.base import Source
 from fastlin.sources.chunk import Coded, Request
 from fastlin.sources.memory.conversions import as_coded
@@ -24,7 +24,7 @@ def predictions(model: Any, source: Source, proba: bool) -> Iterator[pa.Table]:
                 f"A {type(model).__name__} gives no probabilities. Leave --proba out, or fit "
                 "--model logistic, lda or qda."
             )
-        rule = rule.linked(links.PROBABILITY)
+        rule = rule.giving(outputs.PROBABILITY)
         names = [f"probability_{label}" for label in classes.tolist()]
     elif rule.n_outputs > 1:
         targets = model._solution().design.targets or range(rule.n_outputs)

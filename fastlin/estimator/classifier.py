@@ -14,7 +14,7 @@ from fastlin.design.categories import LevelSet, listing, look_up
 from fastlin.estimator.base import Fitted, Model
 from fastlin.estimator.parameters import require_number
 from fastlin.estimator.reading import as_source, reduce_or_refuse
-from fastlin.kernels import links
+from fastlin.kernels import outputs
 from fastlin.prediction.losses import MistakesPass, Sums, class_losses
 from fastlin.rows.census import Census, CensusPass
 from fastlin.rows.encoder import require_classes
@@ -24,7 +24,7 @@ from fastlin.rows.sweep import Sweep
 
 class Classifier(ClassifierMixin, Model):
     _target = "labels"
-    _loss_link: ClassVar[int] = links.SCORES
+    _loss_output: ClassVar[int] = outputs.SCORES
 
     classes_ = Fitted[np.ndarray]()
 
@@ -36,7 +36,9 @@ class Classifier(ClassifierMixin, Model):
         return sweep.settled(design, sorted_classes(census.class_weights)), census
 
     def _prediction(self) -> tuple[RowRule, Callable[[np.ndarray], np.ndarray]]:
-        return self._solution().rule.linked(links.LABEL), functools.partial(_labels, self.classes_)
+        return self._solution().rule.giving(outputs.LABEL), functools.partial(
+            _labels, self.classes_
+        )
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class or, with two classes, the second one's lead."""
@@ -46,27 +48,27 @@ class Classifier(ClassifierMixin, Model):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
         sweep = self._sweep(as_source(X, y, sample_weight), self._solution().design, "labels")
-        sums = self._mistakes(sweep, links.LABEL)
+        sums = self._mistakes(sweep, outputs.LABEL)
         return float(sums["hits"] / sums["weight"])
 
     def _losses(self, sweep: Sweep) -> dict[str, Any]:
-        return class_losses(self._mistakes(sweep, self._loss_link))
+        return class_losses(self._mistakes(sweep, self._loss_output))
 
-    def _mistakes(self, sweep: Sweep, link: int) -> Sums:
-        task = MistakesPass(self._solution().rule, tuple(self.classes_.tolist()), link)
-        return reduce_or_refuse(sweep, task)
+    def _mistakes(self, sweep: Sweep, output: int) -> Sums:
+        reducer = MistakesPass(self._solution().rule, tuple(self.classes_.tolist()), output)
+        return reduce_or_refuse(sweep, reducer)
 
 
 class ProbabilisticClassifier(Classifier):
-    _loss_link = links.LOG_PROBABILITY
+    _loss_output = outputs.LOG_PROBABILITY
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probability of each of `classes_`."""
-        return self._map(X, self._solution().rule.linked(links.PROBABILITY), np.asarray)
+        return self._map(X, self._solution().rule.giving(outputs.PROBABILITY), np.asarray)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Their logarithms, which stay exact where a probability underflows."""
-        return self._map(X, self._solution().rule.linked(links.LOG_PROBABILITY), np.asarray)
+        return self._map(X, self._solution().rule.giving(outputs.LOG_PROBABILITY), np.asarray)
 
 
 def sorted_classes(labels: Iterable[Any]) -> LevelSet:

@@ -38,20 +38,20 @@ def reusable(cv: Any) -> Any:
     return list(cv) if isinstance(cv, Iterator) else cv
 
 
-def split_rows(sweep: Sweep, task: Pass[State], cv: Any, X: Any, y: Any) -> Split[State]:
+def split_rows(sweep: Sweep, reducer: Pass[State], cv: Any, X: Any, y: Any) -> Split[State]:
     """`cv` is a number of folds or, for data in memory, a splitter or a list of (train, test)."""
     if not isinstance(cv, numbers.Number):
         positions = _positions(cv, X, y, sweep.source.count_rows() or 0)
         sweep.source.require_fixed_order("the positions in cv", "give cv a number of folds")
-        return sum_folds(sweep, task, ListedFolds(positions))
+        return sum_folds(sweep, reducer, ListedFolds(positions))
     require_number("cv", cv, 2, MAX_FOLDS, whole=True)
     n_folds = int(cv)  # type: ignore[call-overload]
-    return sum_folds(sweep, task, ContiguousFolds(n_folds, _counts(sweep, task)))
+    return sum_folds(sweep, reducer, ContiguousFolds(n_folds, _counts(sweep, reducer)))
 
 
-def sum_folds(sweep: Sweep, task: Pass[State], folds: Folds) -> Split[State]:
+def sum_folds(sweep: Sweep, reducer: Pass[State], folds: Folds) -> Split[State]:
     keys, n_folds = folds.keys, folds.n_folds
-    found = sweep.reduce(FoldsPass(task, folds))
+    found = sweep.reduce(FoldsPass(reducer, folds))
     if not (found and (states := found.groups)):
         raise no_rows(sweep)
     if len(states) < len(keys):
@@ -61,15 +61,15 @@ def sum_folds(sweep: Sweep, task: Pass[State], folds: Folds) -> Split[State]:
     test = [states[k] for k in range(n_folds)]
     if isinstance(folds, ListedFolds):
         return Split(folds, [states["train", k] for k in range(n_folds)], test, states["all"])
-    train = complements(task.merge, test)
-    return Split(folds, train, test, task.merge(test[0], train[0]))
+    train = complements(reducer.merge, test)
+    return Split(folds, train, test, reducer.merge(test[0], train[0]))
 
 
-def _counts(sweep: Sweep, task: Pass[Any]) -> Counts | int:
+def _counts(sweep: Sweep, reducer: Pass[Any]) -> Counts | int:
     labelled = sweep.encoding.target == "labels"
     if not sweeps_twice(sweep.source, labelled):
         return sweep.source.count_rows() or 0
-    counts = sweep.reduce(CountPass(task)) or {}
+    counts = sweep.reduce(CountPass(reducer)) or {}
     if labelled or sweep.n_dropped:
         return counts
     return sum(own[None] for own in counts.values())  # a total holds for any chunks

@@ -39,8 +39,8 @@ def with_learned_bases(sweep: Sweep) -> Sweep:
     bases = {k: own.basis for k, own in enumerate(design.inputs) if isinstance(own.basis, Basis)}
     raw = design.with_bases(dict.fromkeys(bases, Unchanged()))
     unready = [k for k, basis in bases.items() if not basis.is_ready]
-    task = ValuesPass([raw.numeric_span(k) for k in unready])
-    for k, sample in zip(unready, reduce_or_refuse(sweep.but(design=raw), task), strict=True):
+    reducer = ValuesPass([raw.numeric_span(k) for k in unready])
+    for k, sample in zip(unready, reduce_or_refuse(sweep.but(design=raw), reducer), strict=True):
         column = design.describe(design.inputs[k].columns[0])
         bases[k] = bases[k].learned(sample.values.T, column)
     return sweep.but(design=design.with_bases(bases))
@@ -88,9 +88,9 @@ def beside(X: Any, values: Any, name: str) -> Any:
     return computed_in_order(X, values, name)
 
 
-def reduce_or_refuse(sweep: Sweep, task: Pass[State]) -> State:
+def reduce_or_refuse(sweep: Sweep, reducer: Pass[State]) -> State:
     """The pass's state, or an error that says why no row was used."""
-    state = sweep.reduce(task)
+    state = sweep.reduce(reducer)
     if state is None or not getattr(state, "n_rows", 1):
         raise no_rows(sweep)
     return state

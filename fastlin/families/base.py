@@ -12,7 +12,7 @@ from numba import types
 
 from fastlin.kernels.cpu import LANES
 from fastlin.kernels.jit import callback
-from fastlin.kernels.links import DEPTH
+from fastlin.kernels.outputs import DEPTH
 from fastlin.kernels.panel import FILLED, STRIDE
 from fastlin.kernels.simd import Pointer, Value, across, inlined, loop, splat, zeros
 

@@ -3,7 +3,7 @@
 from fastlin.families.base import Family
 from fastlin.kernels.cpu import LANES
 from fastlin.kernels.elementary import log1p
-from fastlin.kernels.links import DEPTH, Softmax
+from fastlin.kernels.outputs import DEPTH, Softmax
 from fastlin.kernels.panel import FILLED, STRIDE, fill
 from fastlin.kernels.simd import Pointer, Value, across, loop, select, zeros
 

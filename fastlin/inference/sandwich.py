@@ -23,7 +23,7 @@ ROBUST = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # and the power of 1 
 
 @dataclass(frozen=True)
 class Sandwich:
-    spread: Covariance
+    covariance: Covariance
     n_clusters: int | None
     noise: float  # an error below this multiple of the bread's is rounding noise
 
@@ -55,7 +55,7 @@ def sandwich(
         if groups is None:
             middle = _square_root(_whitened_scatter(totals.scatter, bread, bread.root / unit**0.5))
             correction = _ratio(n, n - n_parameters) if kind == "HC1" else 1
-            spread = bread.times(middle * (correction**0.5 / unit**0.5 / residuals.unit))
+            covariance = bread.times(middle * (correction**0.5 / unit**0.5 / residuals.unit))
         else:
             if not isinstance(groups, str) and len(groups) > totals.n_read:
                 raise ValueError("groups is longer than the data. Give it one value for each row.")
@@ -69,11 +69,11 @@ def sandwich(
                 for own in sums.swapaxes(0, 1):
                     own[:, 1:] -= own[:, :1] * bread.layout.levels_only(bread.centre)
             sums *= unit**-0.5
-            spread = bread.around(sums)
-            spread.root[:] *= correction**0.5 / unit**0.5 / residuals.unit
+            covariance = bread.around(sums)
+            covariance.root[:] *= correction**0.5 / unit**0.5 / residuals.unit
         in_units = residuals.weight_unit**-0.5
         noise = _noise(bread.root, in_units, found, n, clustered=groups is not None)
-        return Sandwich(spread, n_clusters, noise * in_units / residuals.unit)
+        return Sandwich(covariance, n_clusters, noise * in_units / residuals.unit)
 
 
 def _scores_pass(

@@ -169,9 +169,9 @@ class ClusterScoresPass(_ScoresPass[ClusterSums]):
         clusters[rows] = codes
 
         layout, reader = self.layout, block.feature_reader(0)
-        frame = np.array([np.ones(reader.width), np.append(0.0, self.centre[layout.numeric])])
-        spread = np.array([1 + layout.level_terms, layout.level_values], np.int64)
-        terms, places = (frame, block.level_table(), spread), np.append(0, 1 + layout.numeric)
+        scaling = np.array([np.ones(reader.width), np.append(0.0, self.centre[layout.numeric])])
+        placement = np.array([1 + layout.level_terms, layout.level_values], np.int64)
+        terms, places = (scaling, block.level_table(), placement), np.append(0, 1 + layout.numeric)
         sums = np.zeros((len(ids), misses.residuals.shape[1], 1 + layout.n_terms))
         with np.errstate(all="ignore"):
             scores = misses.residuals * misses.weights[:, None]

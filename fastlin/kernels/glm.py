@@ -114,10 +114,10 @@ def _apply_family(
     place: Pointer,
 ) -> Value:
     """Run `Family.panel`. The response rides in the table as the low part of column -1."""
-    y, shape, loss, frame = new_column(), stack(1, types.int64), stack(1), stack(2)
-    shape[0], frame[0], frame[1] = n_scores, 1.0, 0.0
+    y, shape, loss, scaling = new_column(), stack(1, types.int64), stack(1), stack(2)
+    shape[0], scaling[0], scaling[1] = n_scores, 1.0, 0.0
     pack_weights(table, place, weight_scale, mask, weights)
-    pack_low(table, place, frame, frame + 1, mask, y)
+    pack_low(table, place, scaling, scaling + 1, mask, y)
     call(family, scores, shape, y, weights, place, loss)
     return loss[0]
 
@@ -140,7 +140,7 @@ def likelihood(
     If it has entries, curvatures[pair] gains the cross-products weighted by w f_k f_l, for each
     pair l < k of the family's factors in turn, and by_row gets the factors and then the residuals.
     """
-    frame, coef, levels, effects = model
+    scaling, coef, levels, effects = model
     place, weights = new_place(table), new_column()
     (n_scores, width), stride, z = coef.shape, place[STRIDE], at(panel, 0)
     scores, residuals = at(work, 0), at(work, (n_scores + 1) * stride)
@@ -149,7 +149,7 @@ def likelihood(
     turns += len(curvatures) * tile_turns(shape, table[HEIGHT], FAST_WIDTH)
     loss, span = 0.0, (width * 0, width)
     for top in range(0, table[N_ROWS], table[HEIGHT]):
-        pack_rows(table, top, frame, turns, place, z)
+        pack_rows(table, top, scaling, turns, place, z)
         combine(z, width, at(coef, 0), width, at(scores, stride), n_scores, place, 0)
         add_effects(levels, effects, place, at(scores, stride))
         if not all_finite(at(scores, stride), n_scores, place):
@@ -221,9 +221,9 @@ def likelihood_in_place(
     level_gradient: np.ndarray,
 ) -> float:
     """`likelihood` for one score and no Hessian, from a table whose packer is `product_run`."""
-    frame, coef, levels, effects = model
+    scaling, coef, levels, effects = model
     place, weights, mask, loss = new_place(table), new_column(), new_column(), 0.0
-    stride, width, centre = place[STRIDE], coef.shape[1], at(frame, frame.shape[1])
+    stride, width, centre = place[STRIDE], coef.shape[1], at(scaling, scaling.shape[1])
     score, residuals, products = at(work, stride), at(work, 2 * stride), at(work, 3 * stride)
     for top in range(0, table[N_ROWS], table[HEIGHT]):
         height = locate(table, top, table[N_ROWS], 1, place, mask)

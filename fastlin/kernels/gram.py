@@ -51,7 +51,7 @@ from fastlin.kernels.simd import (
     when,
     zeros,
 )
-from fastlin.kernels.survey import FRAME_ROWS, LARGEST, SCALE, SHIFT, ZERO
+from fastlin.kernels.survey import LARGEST, SCALE, SCALING_ROWS, SHIFT, ZERO
 from fastlin.kernels.swaps import swap
 from fastlin.kernels.tiles import (
     OUTER_FROM,
@@ -76,10 +76,10 @@ def new_sums(width: int, n_leading: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def identity_frame(width: int) -> np.ndarray:
-    frame = np.zeros((FRAME_ROWS, width))
-    frame[SCALE] = 1.0
-    return frame
+def unit_scaling(width: int) -> np.ndarray:
+    scaling = np.zeros((SCALING_ROWS, width))
+    scaling[SCALE] = 1.0
+    return scaling
 
 
 def slot_size(reader: Reader, exact: bool) -> int:
@@ -88,39 +88,39 @@ def slot_size(reader: Reader, exact: bool) -> int:
     return round_up((reader.width + STRIP) * (n_panels * reader.stride + 3), 8)
 
 
-def _meets_tiny(frame: Pointer, place: Pointer, panel: Pointer) -> Value:
+def _meets_tiny(scaling: Pointer, place: Pointer, panel: Pointer) -> Value:
     """Whether a column that the survey saw as 0 has values whose squares may underflow."""
-    width, found = frame.shape[1], Variable(0)
+    width, found = scaling.shape[1], Variable(0)
     for j in loop(1, width):
-        with when(frame[LARGEST * width + j].equals(0.0)):
+        with when(scaling[LARGEST * width + j].equals(0.0)):
             size = peak(panel + j * place[STRIDE], place)
             found.value |= select((size > 0.0) & (size < 2.0**-200), 1, 0)
     return found.value > 0
 
 
 def _pack_roots(
-    table: Pointer, frame: Pointer, place: Pointer, mask: Pointer, out: Pointer
+    table: Pointer, scaling: Pointer, place: Pointer, mask: Pointer, out: Pointer
 ) -> None:
-    pack_weights(table, place, frame[0], mask, out)
+    pack_weights(table, place, scaling[0], mask, out)
     for r in loop(0, place[FILLED] * table[WEIGHTED], LANES):
         out[r] = sqrt(out.load(r))
 
 
 @inlined
 def pack_rooted(
-    table: Pointer, frame: Pointer, place: Pointer, mask: Pointer, panel: Pointer
+    table: Pointer, scaling: Pointer, place: Pointer, mask: Pointer, panel: Pointer
 ) -> Value:
     """Pack sqrt(w) * Z. Return `_meets_tiny`."""
-    width = frame.shape[1]
-    _pack_roots(table, frame, place, mask, panel)
-    pack(table, place, frame + SCALE * width, frame + SHIFT * width, panel, panel)
-    return _meets_tiny(frame, place, panel)
+    width = scaling.shape[1]
+    _pack_roots(table, scaling, place, mask, panel)
+    pack(table, place, scaling + SCALE * width, scaling + SHIFT * width, panel, panel)
+    return _meets_tiny(scaling, place, panel)
 
 
 @inlined
 def _pack_swapped(
     table: Pointer,
-    frame: Pointer,
+    scaling: Pointer,
     recipe: tuple[Pointer, ...],
     place: Pointer,
     mask: Pointer,
@@ -128,12 +128,12 @@ def _pack_swapped(
     aside: Pointer,
 ) -> Value:
     """`pack_rooted`, with residuals in place of some columns."""
-    width, root = frame.shape[1], new_column()
-    _pack_roots(table, frame, place, mask, root)
+    width, root = scaling.shape[1], new_column()
+    _pack_roots(table, scaling, place, mask, root)
     for r in loop(0, place[FILLED], LANES):
         panel[r] = mask.load(r)
-    pack(table, place, frame + SCALE * width, recipe[-1], mask, panel)
-    tiny, work = _meets_tiny(frame, place, panel), panel + (width + STRIP) * place[STRIDE]
+    pack(table, place, scaling + SCALE * width, recipe[-1], mask, panel)
+    tiny, work = _meets_tiny(scaling, place, panel), panel + (width + STRIP) * place[STRIDE]
     swap(recipe, root, table[WEIGHTED], place, panel, work, aside)
     return tiny
 
@@ -151,7 +151,7 @@ def add_target_squares(panel: Pointer, place: Pointer, sums: Pointer, shape: tup
 def add_rounded(
     table: np.ndarray,
     share: Share,
-    frame: np.ndarray,
+    scaling: np.ndarray,
     n_leading: int,
     slots: np.ndarray,
     sums: np.ndarray,
@@ -161,7 +161,11 @@ def add_rounded(
 ) -> bool:
     """Add rows in float64, after a `Recipe`'s swaps. Return whether tiny values were met."""
     (start, stop, packs, first, last), tiny = share, False
-    place, mask, shape = new_place(table), new_column(), (frame.shape[1], n_leading, sums.shape[2])
+    place, mask, shape = (
+        new_place(table),
+        new_column(),
+        (scaling.shape[1], n_leading, sums.shape[2]),
+    )
     turns = tile_turns((shape[0], last), table[HEIGHT], FAST_WIDTH)
     turns += (len(levels[0]) * shape[0] * 3 + len(recipe[2])) * table[HEIGHT] // LANES**2
     for top in range(start, stop, table[HEIGHT]):
@@ -170,9 +174,9 @@ def add_rounded(
         if packs:
             plan_prefetch(table, top + height if last else table[N_ROWS], turns, place)
             if len(recipe[0]):
-                tiny |= _pack_swapped(table, frame, recipe, place, mask, z, at(aside, top))
+                tiny |= _pack_swapped(table, scaling, recipe, place, mask, z, at(aside, top))
             else:
-                tiny |= pack_rooted(table, frame, place, mask, z)
+                tiny |= pack_rooted(table, scaling, place, mask, z)
         cross_products(z, z, place, at(sums, 0), shape, (first, last))
         if last == n_leading:
             add_target_squares(z, place, sums, shape)
@@ -183,7 +187,7 @@ def add_rounded(
 @inlined
 def _pack_exactly(
     table: Pointer,
-    frame: Pointer,
+    scaling: Pointer,
     place: Pointer,
     mask: Pointer,
     panels: tuple[Pointer, ...],
@@ -194,8 +198,8 @@ def _pack_exactly(
     g is a power of two near sqrt(w), which keeps the two panels alike in size without rounding.
     Without weights, a and b are the same panel.
     """
-    (a, a_low, b, b_low), width = panels, frame.shape[1]
-    scale, shift, zero = (frame + row * width for row in (SCALE, SHIFT, ZERO))
+    (a, a_low, b, b_low), width = panels, scaling.shape[1]
+    scale, shift, zero = (scaling + row * width for row in (SCALE, SHIFT, ZERO))
     height, stride, weighted = place[FILLED], place[STRIDE], table[WEIGHTED] > 0
     ratio, has_low = new_column(), table[LOW_END] > table[COLUMNS_END]
 
@@ -225,7 +229,7 @@ def _pack_exactly(
         for r in loop(0, select(weighted, height, 0), LANES):
             a[column + r], low = two_product(b.load(column + r), ratio.load(r))
             a_low[column + r] = multiply_add(b_low.load(column + r), ratio.load(r), low)
-    return has_low | (across(largest_low.value, maximum) > 0.0), _meets_tiny(frame, place, b)
+    return has_low | (across(largest_low.value, maximum) > 0.0), _meets_tiny(scaling, place, b)
 
 
 @inlined
@@ -237,7 +241,7 @@ def _add_exact_squares(sums: Pointer, shape: tuple, j: Value, square: tuple) -> 
 def add_exact(
     table: np.ndarray,
     share: Share,
-    frame: np.ndarray,
+    scaling: np.ndarray,
     n_leading: int,
     slots: np.ndarray,
     sums: np.ndarray,
@@ -245,7 +249,11 @@ def add_exact(
 ) -> bool:
     """Add rows in double-double. Return whether tiny values were met."""
     (start, stop, packs, first, last), tiny = share, False
-    place, mask, shape = new_place(table), new_column(), (frame.shape[1], n_leading, sums.shape[2])
+    place, mask, shape = (
+        new_place(table),
+        new_column(),
+        (scaling.shape[1], n_leading, sums.shape[2]),
+    )
     spare, total, span = shape[0] + STRIP, at(sums, 0), (first, last)
     size = spare * place[STRIDE]
     for top in range(start, stop, table[HEIGHT]):
@@ -259,7 +267,7 @@ def add_exact(
                 b_low[i] = 0.0
             turns = tile_turns(shape, height, EXACT_WIDTH)
             plan_prefetch(table, top + height if last else table[N_ROWS], turns, place)
-            has_low, met = _pack_exactly(table, frame, place, mask, (a, a_low, b, b_low), norms)
+            has_low, met = _pack_exactly(table, scaling, place, mask, (a, a_low, b, b_low), norms)
             inexact[0], tiny = 1.0 if has_low else 0.0, tiny | met
         exact_cross_products(a, b, norms, place, total, shape, span)
         if inexact[0] or table[WEIGHTED]:

@@ -109,14 +109,14 @@ def _project(
 def add_rows(
     table: np.ndarray,
     share: Share,
-    frame: np.ndarray,
+    scaling: np.ndarray,
     n_leading: int,
     slots: np.ndarray,
     sums: np.ndarray,
 ) -> bool:
     """Take whole rows, as `gram.add_rounded` can."""
     start, stop, mask, tiny = share[0], share[1], new_column(), False
-    place, shape = new_place(table), (frame.shape[1], n_leading, sums.shape[2])
+    place, shape = new_place(table), (scaling.shape[1], n_leading, sums.shape[2])
     z, mixing, stride = at(slots, 0), _new_scratch(), place[STRIDE]
     steps = at(mixing, STRIP * STRIP)
     for i in range(shape[0] * stride, (shape[0] + STRIP) * stride):
@@ -124,7 +124,7 @@ def add_rows(
     turns = 2 * tile_turns(shape, table[HEIGHT], FAST_WIDTH)
     for top in range(start, stop, table[HEIGHT]):
         plan_prefetch(table, top + locate(table, top, stop, 1, place, mask), turns, place)
-        tiny |= pack_rooted(table, frame, place, mask, z)
+        tiny |= pack_rooted(table, scaling, place, mask, z)
         for first in range(0, n_leading, STRIP):
             n_reflectors, v = min(STRIP, n_leading - first), at(z, first * stride)
             _reflect_strip(z, first, n_reflectors, place, sums, mixing)

@@ -220,7 +220,8 @@ def minimise(
         loss, decrement = numbers[CURRENT_LOSS], -_dot(vectors, GRADIENT, STEP)
         size = _relative_size(vectors)
         rate = min(size / previous, 1.0) if previous < np.inf else 0.1
-        close = size * max(10 * rate, numbers[DOUBT]) <= tol
+        # A small gain may come from one stiff direction, and says nothing of the others.
+        close = size * max(10 * rate, numbers[DOUBT] / min(4 * gain, 1.0)) <= tol
         # An old Hessian can be far too stiff along some unknown, which then hardly moves.
         restart = close and stuck and has_hessian and not fresh
         if restart:

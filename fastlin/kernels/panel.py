@@ -264,7 +264,7 @@ def _pack(
     table: Pointer,
     runs: tuple[Operand, Operand],
     place: Pointer,
-    frame: tuple[Pointer, Pointer],
+    scaling: tuple[Pointer, Pointer],
     factor: Pointer,
     panel: Pointer,
 ) -> None:
@@ -272,7 +272,7 @@ def _pack(
         run = table + start
         first = run[FIRST]
         data, target = pointer(run[ADDRESS]), panel + first * place[STRIDE]
-        call(run[PACKER], data, run, place, frame[0] + first, frame[1] + first, factor, target)
+        call(run[PACKER], data, run, place, scaling[0] + first, scaling[1] + first, factor, target)
 
 
 @inlined
@@ -280,9 +280,9 @@ def pack_weights(
     table: Pointer, place: Pointer, scale: Value, mask: Pointer, column: Pointer
 ) -> None:
     """column = weights * scale, and 0 for the padding."""
-    frame = stack(2)
-    frame[0], frame[1] = scale, 0.0
-    _pack(table, (HEADER, HEADER + table[WEIGHTED]), place, (frame, frame + 1), mask, column)
+    scaling = stack(2)
+    scaling[0], scaling[1] = scale, 0.0
+    _pack(table, (HEADER, HEADER + table[WEIGHTED]), place, (scaling, scaling + 1), mask, column)
     for r in loop(0, select(table[WEIGHTED] > 0, 0, place[FILLED]), LANES):
         column[r] = mask.load(r) * scale
 

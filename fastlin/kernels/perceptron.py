@@ -67,7 +67,7 @@ _AHEAD = 16  # rows between a prefetch and its use
 # The weights (classes, slots); the sum of each update times the averaged steps before it; the
 # ledger; and the slot and the value of each level.
 Learner = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-# For rows that must be packed: the frame, a panel, and room for that panel by rows.
+# For rows that must be packed: the scaling, a panel, and room for that panel by rows.
 Staging = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 IN_PLACE: Staging = np.zeros((2, 0)), np.zeros(0), np.zeros(0)
@@ -225,12 +225,12 @@ def learn(
     `upcoming` may name a row to prefetch at each step. `bias` is 1 to learn an intercept. `lag`
     counts the averaged steps before these rows, and is negative until averaging begins.
     """
-    frame, panel, by_rows = staging
+    scaling, panel, by_rows = staging
     place, addresses = new_place(table), _new_addresses()
     mask, row_weights = new_column(), new_column()
     for top in range(start, table[N_ROWS], table[HEIGHT]):
         if len(panel):
-            pack_rows(table, top, frame, 0, place, panel)
+            pack_rows(table, top, scaling, 0, place, panel)
             _turn_panel(table, place, panel, by_rows, addresses)
             pack_weights(table, place, 1.0, panel, row_weights)
         else:

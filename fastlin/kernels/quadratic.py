@@ -1,7 +1,7 @@
 """Squared distances of rows: for QDA, leverages and Ledoit-Wolf shrinkage.
 
 These need every term as a column, so indicators are written into the panel, after the numeric
-columns. `spread` is (2, levels): the panel column that each level sets, and its value there.
+columns. `placement` is (2, levels): the panel column that each level sets, and its value there.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from fastlin.kernels.tiles import combine, combine_turns
 
 GROUP = 4  # rows of a triangle that are multiplied at once
 
-# The frame of the numeric columns, the table from `levels.describe`, and `spread`.
+# The scaling of the numeric columns, the table from `levels.describe`, and `placement`.
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -43,11 +43,13 @@ def pack_terms(
     place: Pointer,
     panel: Pointer,
 ) -> None:
-    frame, levels, spread = terms
-    pack_rows(table, top, frame, turns, place, panel)
+    scaling, levels, placement = terms
+    pack_rows(table, top, scaling, turns, place, panel)
     fill(panel, table[N_COLUMNS], width, 0.0, place)
     for r, level in each_level(levels, place):
-        panel[spread[level] * place[STRIDE] + r] += spread[spread.shape[1] + level].to_float()
+        panel[placement[level] * place[STRIDE] + r] += placement[
+            placement.shape[1] + level
+        ].to_float()
 
 
 @inlined
@@ -66,13 +68,13 @@ def quadratic_scores(
     terms: Terms,
     triangles: np.ndarray,
     offset: np.ndarray,
-    link: int,
+    output: int,
     bias: np.ndarray,
     panel: np.ndarray,
     work: np.ndarray,
     out: np.ndarray,
 ) -> bool:
-    """score[k] = offset[k] - |triangles[k] @ [1, terms]|^2 / 2, delivered through the link.
+    """score[k] = offset[k] - |triangles[k] @ [1, terms]|^2 / 2, delivered as that kind of output.
 
     Row i of a triangle, (terms, 1 + terms), is 0 beyond column i + 1.
     """
@@ -87,7 +89,7 @@ def quadratic_scores(
                 count, rows = min(GROUP, n_terms - i), at(triangles, (k * n_terms + i) * width)
                 combine(at(panel, 0), 1 + i + count, rows, width, products, count, place, 0)
                 _add_squares(products, count, -0.5, at(scores, k * place[STRIDE]), place)
-        if not deliver(scores, n_scores, link, at(bias, 0), place, at(out, 0)):
+        if not deliver(scores, n_scores, output, at(bias, 0), place, at(out, 0)):
             return False
     return True
 

@@ -1,6 +1,6 @@
 """From a state's sums to the coefficients of its targets: single steps, and all steps at once.
 
-Columns are [1, X, Y] in the scaled units of `kernels.states`. A frame is their scales and shifts.
+Columns are [1, X, Y] in the scaled units of `kernels.states`. A scaling is their scales and shifts.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from fastlin.kernels.jit import brief
 from fastlin.kernels.simd import at
 from fastlin.kernels.states import add_moved, find_means, plan_move
 
-Frame = tuple[np.ndarray, np.ndarray]
+Scaling = tuple[np.ndarray, np.ndarray]
 
 # The columns of a report, which has a row for each target. The first is in scaled units.
 # FAINTNESS is how much the residual magnifies the sums' errors in the coefficients, squared.
@@ -25,7 +25,7 @@ SCALED_RSS, RSS, INTERCEPT, AT_CENTRE, FAINTNESS, REPORT = range(6)
 @brief
 def clearance(
     gram: np.ndarray,
-    frame: Frame,
+    scaling: Scaling,
     precision: np.ndarray,
     kept: np.ndarray,
     squares: np.ndarray,
@@ -37,7 +37,7 @@ def clearance(
     squared rounding error, each as a share of its column's squares, and the least root mean square
     of a column in the user's units.
     """
-    (scale, shift), weight, noise, size = frame, gram[0, 0, 0], 0.0, np.inf
+    (scale, shift), weight, noise, size = scaling, gram[0, 0, 0], 0.0, np.inf
     for column in kept:
         j, error = 1 + column, precision[min(column, len(precision) - 1)]
         raw = gram[0, j, -1] + (2 * gram[0, j, 0] + weight * shift[j]) * shift[j]
@@ -75,23 +75,38 @@ def describe(
 
 
 class Solutions(NamedTuple):
-    """Zeros for `solve_ordinary` to fill. Each has a first axis, with an entry for each state."""
+    """What `solve_ordinary` fills. Each has a first axis, with an entry for each state."""
 
-    mean: np.ndarray  # (2, q)
+    mean: np.ndarray
     scatter: np.ndarray  # a gram about the mean, with the penalty
-    lower: np.ndarray  # (2, p, p): its factor
-    order: np.ndarray  # (p,), int64
-    columns: np.ndarray  # (5, p): the squares, their floor, what is unexplained, and scratch
-    beta: np.ndarray  # (2, targets, p)
-    coef: np.ndarray  # (targets, p)
+    lower: np.ndarray  # its factor
+    order: np.ndarray
+    columns: np.ndarray  # the squares, their floor, what is unexplained (two rows), and scratch
+    beta: np.ndarray
+    coef: np.ndarray
     report: np.ndarray
-    margins: np.ndarray  # (2,): from `clearance`, and 0 for a state that is not solved
+    margins: np.ndarray  # from `clearance`, and 0 for a state that is not solved
+
+
+def blank_solutions(n_states: int, p: int, n_targets: int) -> Solutions:
+    n, q = n_states, 1 + p + n_targets
+    return Solutions(
+        mean=np.zeros((n, 2, q)),
+        scatter=np.zeros((n, 2, q, p + 2)),
+        lower=np.zeros((n, 2, p, p)),
+        order=np.zeros((n, p), np.int64),
+        columns=np.zeros((n, 5, p)),
+        beta=np.zeros((n, 2, n_targets, p)),
+        coef=np.zeros((n, n_targets, p)),
+        report=np.zeros((n, n_targets, REPORT)),
+        margins=np.zeros((n, 2)),
+    )
 
 
 @brief
 def solve_ordinary(
     grams: np.ndarray,
-    frames: Frame,
+    scalings: Scaling,
     precision: np.ndarray,
     centred: bool,
     alpha: float,
@@ -107,7 +122,7 @@ def solve_ordinary(
     yes, no = zero == 0, zero != 0
     means, scatters, lowers, orders, by_column, betas, coefs, reports, margins = solutions
     for state in range(len(grams)):
-        gram, scale, shift = grams[state], frames[0][state], frames[1][state]
+        gram, scale, shift = grams[state], scalings[0][state], scalings[1][state]
         mean, scatter, lower, order = means[state], scatters[state], lowers[state], orders[state]
         columns, beta, report, p = by_column[state], betas[state], reports[state], len(order)
         squares, floor, scratch, m = columns[0], columns[1], columns[4], 1 + p

@@ -46,9 +46,9 @@ def add_cluster_scores(
     sums: np.ndarray,
 ) -> None:
     """sums[cluster, k] += residuals[row, k] * [1, terms], where `places` has the panel's terms."""
-    place, (_, n_scores, width), (frame, levels, spread) = new_place(table), sums.shape, terms
+    place, (_, n_scores, width), (scaling, levels, placement) = new_place(table), sums.shape, terms
     for top in range(0, table[N_ROWS], table[HEIGHT]):
-        pack_rows(table, top, frame, 0, place, panel)
+        pack_rows(table, top, scaling, 0, place, panel)
         for r in range(place[COUNT]):
             row, values, stride = place[INDEX + r], at(panel, r), place[STRIDE]
             for k in range(n_scores):
@@ -58,8 +58,8 @@ def add_cluster_scores(
                     own[places[j]] += residual * values[j * stride]
                 for column in range(len(levels)):
                     level = level_of(levels, column, row)
-                    if spread[1, level]:
-                        own[spread[0, level]] += residual * spread[1, level]
+                    if placement[1, level]:
+                        own[placement[0, level]] += residual * placement[1, level]
 
 
 @inlined

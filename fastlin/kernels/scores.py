@@ -7,7 +7,7 @@ import numpy as np
 from fastlin.kernels.cpu import LANES, MAX_HEIGHT
 from fastlin.kernels.jit import kernel, routine
 from fastlin.kernels.levels import each_level
-from fastlin.kernels.links import LABEL, SCORES, apply_link
+from fastlin.kernels.outputs import LABEL, SCORES, convert_scores
 from fastlin.kernels.panel import (
     FILLED,
     HEIGHT,
@@ -40,19 +40,19 @@ from fastlin.kernels.simd import (
 )
 from fastlin.kernels.tiles import combine, combine_turns
 
-# The frame (scales, then shifts) of the columns [1, X]; their coefficients (outputs, columns); the
+# The scales and then the shifts of the columns [1, X]; their coefficients (outputs, columns); the
 # categorical columns' table from `levels.describe`; and the levels' effects (outputs, levels).
 Model = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inlined
 def pack_rows(
-    table: Pointer, top: Value, frame: Pointer, turns: Value, place: Pointer, panel: Pointer
+    table: Pointer, top: Value, scaling: Pointer, turns: Value, place: Pointer, panel: Pointer
 ) -> None:
     """Pack [1, X] for the rows from `top`. `turns` of work on the panel will follow."""
     height = locate(table, top, table[N_ROWS], 1, place, panel)
     plan_prefetch(table, top + height, turns, place)
-    pack(table, place, frame, frame + frame.shape[1], panel, panel)
+    pack(table, place, scaling, scaling + scaling.shape[1], panel, panel)
 
 
 @inlined
@@ -120,29 +120,29 @@ def add_score(
 
 @routine
 def deliver(
-    scores: Pointer, n_scores: int, link: int, bias: Pointer, place: Pointer, out: Pointer
+    scores: Pointer, n_scores: int, output: int, bias: Pointer, place: Pointer, out: Pointer
 ) -> bool:
-    """Write what the link makes of the scores to `out`. False if a score is not finite.
+    """Write that kind of output to `out`. False if a score is not finite.
 
     A single score is the second class's lead over the first, and needs a spare column before it.
     """
     if not all_finite(scores, n_scores, place):
         return False
-    if n_scores == 1 and link != SCORES:
+    if n_scores == 1 and output != SCORES:
         scores, n_scores = at(scores, -place[STRIDE]), 2
         fill(scores, 0, 1, 0.0, place)
-    apply_link(scores, n_scores, link, bias, place)
-    n_outputs = 1 if link == LABEL else n_scores
+    convert_scores(scores, n_scores, output, bias, place)
+    n_outputs = 1 if output == LABEL else n_scores
     unpack(scores, n_outputs, place, out, (n_outputs, 1))
     return True
 
 
 @kernel
 def predict_one(
-    table: np.ndarray, model: Model, link: int, bias: np.ndarray, out: np.ndarray
+    table: np.ndarray, model: Model, output: int, bias: np.ndarray, out: np.ndarray
 ) -> bool:
     """`predict` for a single score, from a table whose packer is `score_run`."""
-    frame, coef, levels, effects = model
+    scaling, coef, levels, effects = model
     place, stride = new_place(table), MAX_HEIGHT
     score = at(_new_columns(), stride)
     for top in range(0, table[N_ROWS], table[HEIGHT]):
@@ -150,10 +150,10 @@ def predict_one(
         plan_prefetch(table, top + height, 0, place)
         fill(score, 0, 1, coef[0, 0], place)
         place[STRIDE] = 0  # every run adds to the same column
-        pack(table, place, coef, at(frame, frame.shape[1]), score, score)
+        pack(table, place, coef, at(scaling, scaling.shape[1]), score, score)
         place[STRIDE] = stride
         add_effects(levels, effects, place, score)
-        if not deliver(score, len(coef), link, at(bias, 0), place, at(out, 0)):
+        if not deliver(score, len(coef), output, at(bias, 0), place, at(out, 0)):
             return False
     return True
 
@@ -167,19 +167,19 @@ def _new_columns() -> Pointer:
 def predict(
     table: np.ndarray,
     model: Model,
-    link: int,
+    output: int,
     bias: np.ndarray,
     panel: np.ndarray,
     work: np.ndarray,
     out: np.ndarray,
 ) -> bool:
-    frame, coef, levels, effects = model
+    scaling, coef, levels, effects = model
     place, (n_scores, width) = new_place(table), coef.shape
     scores, turns = at(work, place[STRIDE]), combine_turns(width, n_scores, table[HEIGHT])
     for top in range(0, table[N_ROWS], table[HEIGHT]):
-        pack_rows(table, top, frame, turns, place, panel)
+        pack_rows(table, top, scaling, turns, place, panel)
         combine(at(panel, 0), width, at(coef, 0), width, scores, n_scores, place, 0)
         add_effects(levels, effects, place, scores)
-        if not deliver(scores, n_scores, link, at(bias, 0), place, at(out, 0)):
+        if not deliver(scores, n_scores, output, at(bias, 0), place, at(out, 0)):
             return False
     return True

@@ -37,8 +37,8 @@ from fastlin.kernels.simd import (
     zeros,
 )
 
-# The rows of a frame: column j enters sums as x * SCALE[j] - SHIFT[j]. Weights are column 0.
-SCALE, SHIFT, ZERO, LARGEST, FIRST_SUM, SECOND_SUM, FRAME_ROWS = range(7)
+# The rows of a scaling: column j enters sums as x * SCALE[j] - SHIFT[j]. Weights are column 0.
+SCALE, SHIFT, ZERO, LARGEST, FIRST_SUM, SECOND_SUM, SCALING_ROWS = range(7)
 
 
 @kernel
@@ -76,9 +76,9 @@ def _scale_for(largest: Value) -> Value:
 
 @inlined
 def _survey(
-    table: Pointer, every: Value, slack: Value, frame: Pointer, width: Value, panel: Pointer
+    table: Pointer, every: Value, slack: Value, scaling: Pointer, width: Value, panel: Pointer
 ) -> None:
-    scale, shift, zero, largest, first, second = (frame + k * width for k in range(FRAME_ROWS))
+    scale, shift, zero, largest, first, second = (scaling + k * width for k in range(SCALING_ROWS))
     place, mask = new_place(table), new_column()
     for j in loop(0, width):
         scale[j], shift[j], zero[j], largest[j] = 1.0, 0.0, 0.0, 0.0
@@ -117,10 +117,10 @@ def _survey(
 
 @brief
 def survey(
-    table: np.ndarray, every: int, slack: float, frame: np.ndarray, panel: np.ndarray
+    table: np.ndarray, every: int, slack: float, scaling: np.ndarray, panel: np.ndarray
 ) -> None:
-    """Fill the frame from one row in `every`. A mean is left in if mean^2 <= slack * variance."""
-    _survey(table, every, slack, frame, frame.shape[1], panel)
+    """Fill the scaling from one row in `every`. A mean is left in if mean^2 <= slack * variance."""
+    _survey(table, every, slack, scaling, scaling.shape[1], panel)
 
 
 @inlined

@@ -35,13 +35,21 @@ class Recipe(NamedTuple):
     inputs: np.ndarray
     slopes: np.ndarray
     remainders: np.ndarray  # what rounding lost of the slope on column 0, the constant
-    limits: np.ndarray  # a row with a larger residual is set aside
+    limits: np.ndarray  # (2, residuals): above these it sets its row aside, and its bias the panel
     involved: np.ndarray  # all the inputs
     shifts: np.ndarray  # (2, width): to subtract while packing, and after the swaps
 
 
-_NO_INTEGERS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
-NO_RECIPE = Recipe._make([*[_NO_INTEGERS] * 3, *[_NO_FLOATS] * 3, _NO_INTEGERS, np.zeros((2, 0))])
+NO_RECIPE = Recipe(
+    columns=np.zeros(0, np.int64),
+    starts=np.zeros(0, np.int64),
+    inputs=np.zeros(0, np.int64),
+    slopes=np.zeros(0),
+    remainders=np.zeros(0),
+    limits=np.zeros((2, 0)),
+    involved=np.zeros(0, np.int64),
+    shifts=np.zeros((2, 0)),
+)
 
 
 @inlined
@@ -56,11 +64,11 @@ def swap(
 ) -> None:
     """Finish a panel that has its mask in column 0: swap, shift, and multiply by `root`.
 
-    `work` has two values for each column. Rows that are set aside become 0, and 1 in `aside`.
+    `work` has three values for each column. Rows that are set aside become 0, and 1 in `aside`.
     """
     columns, starts, inputs, slopes, remainders, limits, involved, shifts = recipe
     stride, height, width = place[STRIDE], place[FILLED], shifts.shape[1]
-    peaks, biases, excess = work, work + width, new_column()
+    peaks, biases, most, excess = work, work + width, work + 2 * width, new_column()
     for k in loop(0, involved.shape[0]):
         peaks[involved[k]] = peak(panel + involved[k] * stride, place)
     for k in loop(0, columns.shape[0]):
@@ -68,6 +76,7 @@ def swap(
         for i in loop(starts[k], starts[k + 1]):
             bound.add_product(abs(slopes[i]), peaks[inputs[i]])
         biases[k] = 3.0 * bound.value
+        most[k] = select(biases[k] > limits[limits.shape[1] + k], -1.0, limits[k])
 
     (worst,) = zeros(1)
     for r in loop(0, height, _DEPTH * LANES):
@@ -85,7 +94,7 @@ def swap(
                     add_to_biased(high, low, row.load(offset), slope)
             for v, (row, high, low) in enumerate(zip(rows, highs, lows, strict=True)):
                 row[columns[k] * stride] = residual = (high.value - biases[k]) + low.value
-                over = maximum(abs(residual) - limits[k], excess.load(r + v * LANES))
+                over = maximum(abs(residual) - most[k], excess.load(r + v * LANES))
                 excess[r + v * LANES], worst.value = over, maximum(over, worst.value)
 
     for j in loop(0, width):

@@ -100,9 +100,9 @@ def may_hold_noise(
     kept, squares = factor.kept, factor.squares.copy()
     if terms is not None:
         kept, squares[terms] = terms[kept], factor.squares
-    frame, least_pivot = (moments.scale, moments.shift), factor.pivots().min(initial=1)
+    scaling, least_pivot = (moments.scale, moments.shift), factor.pivots().min(initial=1)
     found = regression.clearance(
-        moments.gram.parts, frame, moments.precision, kept, squares, least_pivot
+        moments.gram.parts, scaling, moments.precision, kept, squares, least_pivot
     )
     return lacks_clearance(moments, factor.rank, *found, divisor)
 

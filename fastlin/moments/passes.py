@@ -1,7 +1,7 @@
 """Summing cross-products by the cheapest method that keeps their digits.
 
-A sample of each chunk sets one frame for all its blocks, and shows which columns to swap. They are
-summed in float64, and only their total is judged. If that fails, the chunk is summed again.
+A sample of each chunk sets one scaling for all its blocks, and shows which columns to swap. Blocks
+are summed in float64, and only their total is judged. If that fails, the chunk is summed again.
 """
 
 from __future__ import annotations
@@ -62,15 +62,15 @@ class MomentsPass(Pass[Moments]):
 
     def summarise(self, block: Block) -> Moments:
         if self.solver == "auto":
-            moments = run_reviewed(self, Excerpt(block), lambda task: task.summarise(block))
+            moments = run_reviewed(self, Excerpt(block), lambda reducer: reducer.summarise(block))
             assert moments is not None
             return moments
         if self.solver == "cholesky":
-            return Summing(block).in_own_frame(Summing.rounded)
+            return Summing(block).with_own_scaling(Summing.rounded)
         if self.solver == "qr" and not block.codes:
-            return Summing(block).in_own_frame(Summing.reflected)
+            return Summing(block).with_own_scaling(Summing.reflected)
         # A mean is best left in, where it can be: subtracting it makes low parts to multiply.
-        return Summing(block).in_own_frame(Summing.exact, slack=64.0)
+        return Summing(block).with_own_scaling(Summing.exact, slack=64.0)
 
     def merge(self, a: Moments, b: Moments) -> Moments:
         return a.merge(b)
@@ -101,7 +101,8 @@ class MomentsPass(Pass[Moments]):
         summing = Summing(sample)
         summing.survey()
         swaps = Swaps.none(summing.width, summing.n_leading)
-        plan = _RoundedPass(self, summing.frame, swaps, swappable=not sample.low)
+        by_blocks = _EXACT if isinstance(chunk, Excerpt) else self
+        plan = _RoundedPass(self, summing.scaling, swaps, by_blocks, swappable=not sample.low)
         return plan.fitted_to(summing) if previews and sample.n_rows > size // 2 else plan
 
 
@@ -128,6 +129,15 @@ def _level_counts(chunk: Preview) -> list[int]:
     return [len(own) for own in chunk.sample(2048).levels] if chunk.has_codes else []
 
 
+def _suits_its_scaling(moments: Moments, swaps: Swaps) -> bool:
+    """Whether each column that is not swapped varies about its shift, and does not underflow."""
+    sums, squares = moments.gram.rounded[1:, 0], moments.gram.rounded[1:, -1]
+    off_centre = sums / moments.weight * sums > (1 - 4 * MARGIN) * squares
+    return not (
+        (off_centre | ((squares < 2.0**-600) & (sums != 0))) & (swaps.floors[1:] == 0)
+    ).any()
+
+
 class _Trial(NamedTuple):
     rounded: Moments | None  # after the swaps, and not yet judged
     exact: Moments | None  # of the rows that did not suit the plan
@@ -138,14 +148,15 @@ class _RoundedPass(Pass[_Trial]):
     holds_rows = False
 
     asked: MomentsPass
-    frame: np.ndarray
+    scaling: np.ndarray
     swaps: Swaps
+    by_blocks: MomentsPass  # gives each block a scaling of its own
     swappable: bool
     may_retry: bool = True
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
-        return self.swaps.recipe(self.frame[survey.SHIFT])
+        return self.swaps.recipe(self.scaling[survey.SHIFT])
 
     def fitted_to(self, sample: Summing) -> Pass[Any]:
         """With the swaps that a sample calls for."""
@@ -166,7 +177,9 @@ class _RoundedPass(Pass[_Trial]):
 
     def _improved(self, moments: Moments, margin: float) -> _RoundedPass | None:
         """None if the exact tile would be as quick."""
-        swaps = self.swaps.improved(moments, margin) if self.swappable else None
+        swaps = None
+        if self.swappable and _suits_its_scaling(moments, self.swaps):
+            swaps = self.swaps.improved(moments, margin)
         m, width = 1 + moments.n_features, len(moments.scale)
         if swaps is None or swaps.n_products > 0.6 * m * (width - m / 2):
             return None
@@ -181,13 +194,15 @@ class _RoundedPass(Pass[_Trial]):
         return bool((kept & (weakness < _DEEP_WEAKNESS)).any())
 
     def summarise(self, block: Block) -> _Trial:
-        summing = Summing(block, self.frame)
+        summing = Summing(block, self.scaling)
         rounded = summing.rounded(self._recipe)
         if summing.verdict >= states.OUT_OF_RANGE:
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):
             return _Trial(rounded, None)
-        rest = Summing(block.select(aside if block.rows is None else block.rows[aside]), self.frame)
+        rest = Summing(
+            block.select(aside if block.rows is None else block.rows[aside]), self.scaling
+        )
         exact = rest.exact()
         if rest.verdict >= states.OUT_OF_RANGE:
             exact = _EXACT.summarise(rest.block)
@@ -208,6 +223,8 @@ class _RoundedPass(Pass[_Trial]):
             return state.exact, None
         if not moments.weight > 2.0**-300 or self._is_too_deep(moments):
             return None, _EXACT
+        if not _suits_its_scaling(moments, self.swaps):  # as a fold of sorted rows may not
+            return None, self.by_blocks
         if moments.levels:  # so that the constant is exactly the sum of any category's indicators
             totals = moments.level_sums[: len(moments.levels[0])].T.sum()
             moments.gram[:, 0], moments.gram[0, -1] = totals, totals[0]
@@ -223,13 +240,14 @@ class _RoundedPass(Pass[_Trial]):
         assert total is not None
         if not (self.asked.last_chance and faint.any()):
             return total, None
-        # Redoing only the targets takes all their pairs.
-        return None, _EXACT if total.levels or total.n_targets > m else _TargetsPass(rounded=total)
+        # Redoing only the targets takes all their pairs, and would undo the swap of a close one.
+        redo_all = total.levels or total.n_targets > m or self.swaps.floors[m:].any()
+        return None, _EXACT if redo_all else _TargetsPass(rounded=total)
 
 
 @dataclass(frozen=True)
 class _TargetsPass(MomentsPass):
-    """Exact products with [1, Y] make the coefficients' error independent of the residual."""
+    """Exact products with Y make the coefficients' error independent of the residual."""
 
     rounded: Moments = field(kw_only=True)
 
@@ -242,9 +260,13 @@ class _TargetsPass(MomentsPass):
         total, k = self.rounded, self.rounded.n_targets
         m = 1 + total.n_features
         order = np.r_[0, m : m + k, 1:m]
-        exact = state.rescaled(total.scale[order]).about(total.shift[order])
-        total.gram[order, 0], total.gram[0, -1] = exact[:, 0], exact[0, 0]
-        total.gram[m:, 1:m] = exact[1 + k :, 1 : 1 + k].T
+        mean, exact = state.rescaled(total.scale[order]).centred()
+        # Only the centred products change. Exact sums of X would not match its rounded squares.
+        sums, means = total.gram, (mean[1 : 1 + k] - total.shift[m:])[:, None]
+        squares = sums[m:, -1] - sums[m:, 0] * sums[m:, 0] / sums[:1, 0]
+        sums[m:, :m] = means * sums[:m, 0]
+        sums[m:, 1:m] += exact[1 + k :, 1 : 1 + k].T
+        sums[m:, -1] = squares + sums[m:, 0] * means[:, 0]
         return total, None
 
 

@@ -30,32 +30,32 @@ def exact_products(rows: DoubleDouble, n_targets: int = 0) -> DoubleDouble:
     """The gram of rows in double-double, about 0. The last columns may be targets."""
     (high, low), p = rows.parts, rows.shape[1] - n_targets
     block = Block(len(high), [high[:, :p]], [high[:, p:]] * (n_targets > 0), low=((0, low),))
-    moments = Summing(block).in_own_frame(Summing.exact, slack=64.0)
+    moments = Summing(block).with_own_scaling(Summing.exact, slack=64.0)
     return moments.rescaled(np.ones(len(moments.scale))).uncentred()[1]
 
 
 class Summing:
-    """A block and a frame, which holds a scale and a shift for each column."""
+    """A block and a scaling, which holds a scale and a shift for each column."""
 
-    def __init__(self, block: Block, frame: np.ndarray | None = None) -> None:
+    def __init__(self, block: Block, scaling: np.ndarray | None = None) -> None:
         self.block, self._reader = block, block.reader()
         self.width, self.n_leading = self._reader.width, 1 + block.n_numeric
-        self.frame = np.empty((survey.FRAME_ROWS, self.width)) if frame is None else frame
-        self.verdict = states.SOUND  # on the frame, after the latest sums
+        self.scaling = np.empty((survey.SCALING_ROWS, self.width)) if scaling is None else scaling
+        self.verdict = states.SOUND  # on the scaling, after the latest sums
         self.aside = _NO_ROWS  # marks the rows that the latest sums left out
 
     def survey(self, slack: float = 1.0, all_rows: bool = False) -> None:
         every = 1 if all_rows else -(-self.block.n_rows // _SURVEYED_ROWS)
-        survey.survey(self._reader.table, every, slack, self.frame, self._reader.panel())
+        survey.survey(self._reader.table, every, slack, self.scaling, self._reader.panel())
 
-    def in_own_frame(self, method: Callable[[Summing], Moments], slack: float = 1.0) -> Moments:
+    def with_own_scaling(self, method: Callable[[Summing], Moments], slack: float = 1.0) -> Moments:
         """Scale and shift by a few of the rows, or by all of them if those misled."""
         self.survey(slack)
         moments = method(self)
         if self.verdict != states.SOUND:
-            before = self.frame[: survey.SHIFT + 1].copy()
+            before = self.scaling[: survey.SHIFT + 1].copy()
             self.survey(slack, all_rows=True)
-            if (before != self.frame[: survey.SHIFT + 1]).any():
+            if (before != self.scaling[: survey.SHIFT + 1]).any():
                 moments = method(self)
         if self.verdict == states.NOT_FINITE:
             raise NotFinite
@@ -96,10 +96,10 @@ class Summing:
         slots = scratch("slots", n_slots * size).reshape(n_slots, size)
 
         if n_slots == 1 and n_rows * self.width * m <= _PRODUCTS_PER_CALL:
-            return kernel(reader.table, (0, n_rows, 1, 0, m), self.frame, m, slots, *outputs)
+            return kernel(reader.table, (0, n_rows, 1, 0, m), self.scaling, m, slots, *outputs)
 
         def run(*share: int) -> bool:
-            return kernel(reader.table, share, self.frame, m, slots, *outputs)
+            return kernel(reader.table, share, self.scaling, m, slots, *outputs)
 
         def pack(top: int, start: int, stop: int) -> bool:
             return run(top + start, top + stop, 1, 0, 0)
@@ -122,8 +122,8 @@ class Summing:
         self.verdict = max(*verdicts, states.OUT_OF_RANGE if tiny else states.SOUND)
         moments = Moments(
             n_rows=block.n_rows,
-            scale=self.frame[survey.SCALE].copy(),
-            shift=self.frame[survey.SHIFT].copy(),
+            scale=self.scaling[survey.SCALE].copy(),
+            shift=self.scaling[survey.SHIFT].copy(),
             gram=DoubleDouble(parts),
             rounding=rounding,
             log_weight=block.log_weight,

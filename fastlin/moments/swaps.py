@@ -22,6 +22,7 @@ _NEGLIGIBLE = 2.0**-100
 _RELIABLE = 1e-10  # float64 has digits of a residual whose squares keep this share
 _FARTHEST = 2.0**26  # offset over spread, beyond which unshifted values would cost digits
 _SURPRISE = 64  # a residual this many times the sample's typical one has another cause
+_OUTLIER = 2.0**12  # parts this many times the typical would blur the residuals of other rows
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Swaps:
     columns: np.ndarray
     slopes: np.ndarray
     floors: np.ndarray  # for each of all the columns, the mean square that is negligible
+    sizes: np.ndarray  # of the unshifted parts that each residual is the sum of, typically
     limits: np.ndarray
 
     @staticmethod
     def none(width: int, n_leading: int) -> Swaps:
-        return Swaps(np.zeros(0, np.int64), np.zeros((0, n_leading)), np.zeros(width), np.zeros(0))
+        none = np.zeros(0)
+        return Swaps(none.astype(np.int64), np.zeros((0, n_leading)), np.zeros(width), none, none)
 
     @property
     def features(self) -> np.ndarray:
@@ -87,11 +90,14 @@ class Swaps:
             slopes = step + before[columns] + step[:, self.features] @ before[self.features]
         floors, new = self.floors.copy(), np.setdiff1d(columns, self.columns)
         floors[new] = _NEGLIGIBLE * sums[new, -1] / weight
-        used = np.append(np.flatnonzero(slopes.any(axis=0)), new)
-        spreads = np.sqrt(np.maximum(sums[used, -1] / weight, floors[used] / _NEGLIGIBLE))
-        if not len(columns) or (np.abs(moments.shift[used]) > _FARTHEST * spreads).any():
+        spreads = np.sqrt(np.maximum(sums[:, -1] / weight, floors / _NEGLIGIBLE))
+        offsets, used = np.abs(moments.shift), np.append(np.flatnonzero(slopes.any(axis=0)), new)
+        if not len(columns) or (offsets[used] > _FARTHEST * spreads[used]).any():
             return None
-        return Swaps(columns, slopes, floors, np.full(len(columns), np.inf))
+        sizes = (np.abs(slopes) * (offsets + spreads)[:m]).sum(axis=1) + (offsets + spreads)[
+            columns
+        ]
+        return Swaps(columns, slopes, floors, sizes, np.full(len(columns), np.inf))
 
     def limited(self, sample: Moments) -> Swaps:
         """With rows set aside that break the sample's pattern, as those of a rare level do."""
@@ -118,7 +124,7 @@ class Swaps:
             inputs=inputs,
             slopes=slopes[owners, places],
             remainders=constants.parts[1].copy(),
-            limits=self.limits[::-1].copy(),
+            limits=np.array([self.limits, _OUTLIER * self.sizes])[:, ::-1].copy(),
             involved=involved,
             shifts=shifts,
         )

@@ -15,7 +15,7 @@ from fastlin.design.design import most_terms
 from fastlin.estimator.classifier import Classifier
 from fastlin.estimator.parameters import require_number
 from fastlin.estimator.reading import as_source, no_rows
-from fastlin.kernels import links
+from fastlin.kernels import outputs
 from fastlin.models.least_squares.estimators import Regressor
 from fastlin.plot.bins import BinsPass
 from fastlin.plot.canvas import add_legend, add_rows, dot_size, labelled_axes, name_ticks
@@ -116,9 +116,9 @@ def residuals(
     require_number("max_points", max_points, whole=True)
     solution = model._solution()
     assert isinstance(solution.rule, LinearMap)
-    task = BinsPass(solution.rule, model._target_position(target), max_points)
+    reducer = BinsPass(solution.rule, model._target_position(target), max_points)
     sweep = model._sweep(as_source(X, y, sample_weight), solution.design, "numbers")
-    if (state := sweep.reduce(task)) is None:
+    if (state := sweep.reduce(reducer)) is None:
         raise no_rows(sweep)
     sample, fine = state
     groups = fine.grouped(min(bins, max(sample.n_rows // 10, 1)))  # fewer rows would show noise
@@ -164,7 +164,7 @@ def decision_regions(
     # The grid keeps to the rows' range, outside which a basis such as log may be undefined.
     steps = [data.steps(j, _STEPS) for j in pair]
     grid = data.rows({j: own.ravel() for j, own in zip(pair, np.meshgrid(*steps), strict=True)})
-    predicted = model._map(grid, model._solution().rule.linked(links.LABEL), np.ravel)
+    predicted = model._map(grid, model._solution().rule.giving(outputs.LABEL), np.ravel)
 
     count = len(model.classes_)
     colours = (

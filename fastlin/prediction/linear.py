@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from fastlin.design.layout import Layout
-from fastlin.kernels import links, scores
+from fastlin.kernels import outputs, scores
 from fastlin.kernels.panel import Reader
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.rows.block import Block, NotFinite
@@ -16,21 +16,21 @@ from fastlin.rows.passes import RowRule
 
 
 class Scores(RowRule):
-    """A row's score for each target or class, or what a link from `kernels.links` makes of them.
+    """A row's score for each target or class, or another of `kernels.outputs`.
 
     An offset of -inf rules a class out.
     """
 
     def __init__(self, offset: np.ndarray) -> None:
-        self.offset, self.link = offset, links.SCORES
+        self.offset, self.output = offset, outputs.SCORES
         self.n_scores = self.n_outputs = len(offset)
         self._bias = np.array([own if own == -np.inf else 0.0 for own in (*offset.tolist(), 0.0)])
 
-    def linked(self, link: int) -> Self:
+    def giving(self, output: int) -> Self:
         rule = copy.copy(self)
-        rule.link, rule.dtype = link, np.int64 if link == links.LABEL else np.float64
-        if link != links.SCORES:
-            rule.n_outputs = 1 if link == links.LABEL else max(self.n_scores, 2)
+        rule.output, rule.dtype = output, np.int64 if output == outputs.LABEL else np.float64
+        if output != outputs.SCORES:
+            rule.n_outputs = 1 if output == outputs.LABEL else max(self.n_scores, 2)
         return rule
 
     @property
@@ -67,24 +67,24 @@ class LinearMap(Scores):
     def _kernel_arrays(self, unit: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         layout, width = self.layout, 1 + len(self.layout.numeric)
         numeric = layout.numeric if layout.has_levels else slice(None)
-        frame, coef = np.ones((2, width)), np.empty((self.n_scores, width))
-        frame[1, 1:], coef[:, 1:], coef[:, 0] = (
+        scaling, coef = np.ones((2, width)), np.empty((self.n_scores, width))
+        scaling[1, 1:], coef[:, 1:], coef[:, 0] = (
             self.centre[numeric],
             self.coef[:, numeric],
             self.finite_offset,
         )
         if unit is not None:
-            frame[:, 1:] *= unit[numeric]
+            scaling[:, 1:] *= unit[numeric]
         if not layout.has_levels:
-            return frame, coef, np.zeros((self.n_scores, 0))
+            return scaling, coef, np.zeros((self.n_scores, 0))
         in_units = self.coef if unit is None else self.coef * unit
         # Codes cannot be centred, so their centres go into the constant.
         coef[:, 0] -= (in_units * layout.levels_only(self.centre)).sum(axis=1)
-        return frame, coef, layout.effects(in_units)
+        return scaling, coef, layout.effects(in_units)
 
-    def linked(self, link: int) -> Self:
+    def giving(self, output: int) -> Self:
         self._arrays = self._arrays or self._kernel_arrays(self._unit)  # for all copies to share
-        return super().linked(link)
+        return super().giving(output)
 
     def with_rows(self, rows: np.ndarray) -> LinearMap:
         """With other coefficients, of which each row begins with its offset."""
@@ -102,21 +102,21 @@ class LinearMap(Scores):
         return self.offset - (self.coef * self.centre).sum(axis=1)
 
     def model(self, block: Block) -> scores.Model:
-        frame, coef, effects = self._arrays = self._arrays or self._kernel_arrays(self._unit)
-        return frame, coef, block.level_table(), effects
+        scaling, coef, effects = self._arrays = self._arrays or self._kernel_arrays(self._unit)
+        return scaling, coef, block.level_table(), effects
 
     def plain_model(self, block: Block) -> tuple[scores.Model, np.ndarray] | None:
         """For one score, the model of unscaled columns and their units, if those are moderate."""
         if self.n_scores > 1:
             return None
-        frame, coef, levels, effects = self.model(block)
-        units = frame[0].tolist()
+        scaling, coef, levels, effects = self.model(block)
+        units = scaling[0].tolist()
         if not 1e-100 < min(units) <= max(units) < 1e100:
             return None
-        return (frame / frame[0], coef * frame[0], levels, effects), frame[0]
+        return (scaling / scaling[0], coef * scaling[0], levels, effects), scaling[0]
 
     def apply(self, block: Block, out: np.ndarray) -> None:
-        common, cells = (self.model(block), self.link, self._bias), out.view(np.float64)
+        common, cells = (self.model(block), self.output, self._bias), out.view(np.float64)
         if self.n_scores == 1 and self._unit is None:
             reader = Reader(block.features, block.n_rows, block.rows, packer=scores.score_run)
             finite = scores.predict_one(reader.table, *common, cells)

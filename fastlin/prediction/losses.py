@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastlin.design.categories import LevelSet, listing, look_up, recode
-from fastlin.kernels import links
+from fastlin.kernels import outputs
 from fastlin.moments.passes import MomentsPass
 from fastlin.moments.state import Moments
 from fastlin.prediction.linear import LinearMap, Scores
@@ -113,7 +113,7 @@ def gaussian_log_likelihood(
 
 @dataclass(frozen=True)
 class MistakesPass(_SumsPass):
-    """Sums of a classifier's mistakes, from what a link of `kernels.links` makes of its scores.
+    """Sums of a classifier's mistakes, from one of `kernels.outputs`.
 
     LABEL gives only the weight of the hits. SCORES gives what `class_losses` needs, and
     LOG_PROBABILITY adds the logistic loss.
@@ -121,14 +121,14 @@ class MistakesPass(_SumsPass):
 
     scores: Scores
     classes: LevelSet
-    link: int
+    output: int
 
     def summarise(self, block: Block) -> Sums:
         assert block.labels is not None
         labels = block.existing(recode(block.labels, look_up(block.classes, self.classes)))
-        scores = block.existing(self.scores.linked(self.link)(block))
+        scores = block.existing(self.scores.giving(self.output)(block))
         k, weights = len(self.classes), block.existing_weights()
-        if self.link == links.LABEL:
+        if self.output == outputs.LABEL:
             hits = np.multiply(scores[:, 0] == labels, weights, dtype=float)
             return {"hits": hits.sum(), "weight": weights.sum(dtype=float)}
         if labels.min() < 0:
@@ -147,16 +147,16 @@ class MistakesPass(_SumsPass):
             "confusion_matrix": np.bincount(cells, weights, k * k).reshape(k, k),
             "perceptron_loss": ((scores[rows, predicted] - own) * weights).sum(),
         }
-        if self.link == links.LOG_PROBABILITY:
+        if self.output == outputs.LOG_PROBABILITY:
             sums["log_likelihood"] = (own * weights).sum()
         return sums
 
     def cycles_per_row(self, width: int) -> float:
-        own = 20 if self.link == links.LABEL else 60 + 10 * len(self.classes)
+        own = 20 if self.output == outputs.LABEL else 60 + 10 * len(self.classes)
         return self.scores.cycles_per_row(width) + own
 
     def min_rows(self, chunk: Preview) -> int:
-        return 0 if self.link == links.LABEL else len(self.classes) ** 2 // 16
+        return 0 if self.output == outputs.LABEL else len(self.classes) ** 2 // 16
 
 
 def class_losses(sums: Sums) -> dict[str, Any]:

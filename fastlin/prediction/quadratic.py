@@ -23,10 +23,10 @@ class PanelTerms:
         self.n_terms, self._frame = layout.n_terms, np.ones((2, 1 + len(layout.numeric)))
         self._frame[1, 1:] = centre[layout.numeric]
         columns = np.append(1 + np.argsort(layout.numeric_first), 0)[layout.level_terms]
-        self._spread = np.array([columns, layout.level_values], dtype=np.int64)
+        self._placement = np.array([columns, layout.level_values], dtype=np.int64)
 
     def of(self, block: Block) -> quadratic.Terms:
-        return self._frame, block.level_table(), self._spread
+        return self._frame, block.level_table(), self._placement
 
 
 class QuadraticMap(Scores):
@@ -38,8 +38,8 @@ class QuadraticMap(Scores):
         super().__init__(offset)
         self.layout, self.triangles, self.centre = layout, triangles, centre
 
-    def linked(self, link: int) -> Self:
-        rule = super().linked(link)
+    def giving(self, output: int) -> Self:
+        rule = super().giving(output)
         rule._terms = self._terms  # for all copies to share
         return rule
 
@@ -54,7 +54,7 @@ class QuadraticMap(Scores):
         n_columns = 1 + self.layout.n_terms
         reader = block.feature_reader(self.n_scores + n_columns - len(self.layout.numeric))
         buffers = reader.panel(columns=n_columns), reader.panel("scores", self.n_scores)
-        model = self._terms.of(block), self.triangles, self.finite_offset, self.link, self._bias
+        model = self._terms.of(block), self.triangles, self.finite_offset, self.output, self._bias
         if not quadratic.quadratic_scores(reader.table, *model, *buffers, out.view(np.float64)):
             raise NotFinite
 
@@ -112,9 +112,9 @@ class Interval(RowRule):
 
     def apply(self, block: Block, out: np.ndarray) -> None:
         middle = block.existing(self.prediction(block))
-        spread = np.sqrt(block.existing(self.leverage.of(block)) + self.noise)
+        deviations = np.sqrt(block.existing(self.leverage.of(block)) + self.noise)
         reach, rows = (
-            spread[:, None] * self.multiples,
+            deviations[:, None] * self.multiples,
             slice(None) if block.rows is None else block.rows,
         )
         out[rows] = np.hstack([middle - reach, middle + reach])

@@ -55,10 +55,10 @@ class DaskSweep(Sweep):
             n_dropped=self.history.n_dropped,
         )
 
-    def _offsets(self, task: Pass[Any]) -> list[int]:
+    def _offsets(self, reducer: Pass[Any]) -> list[int]:
         """The number of rows before each partition."""
         partitions = self._partitions
-        if not task.uses_positions:
+        if not reducer.uses_positions:
             return [0] * len(partitions.lazy)
         if partitions.lengths is None:
             partitions.lengths = self.source.compute(
@@ -66,17 +66,17 @@ class DaskSweep(Sweep):
             )
         return [0, *accumulate(partitions.lengths[:-1])]
 
-    def reduce(self, task: Pass[State], n_jobs: int | None = None) -> State | None:
+    def reduce(self, reducer: Pass[State], n_jobs: int | None = None) -> State | None:
         job, partitions, history = self._job(), self._partitions, self.history
         with self._progress() as advance:
             level = [
-                defer(job.reduce, lazy, task=task, offset=offset, checksums=history.checksums)
-                for lazy, offset in zip(partitions.lazy, self._offsets(task), strict=True)
+                defer(job.reduce, lazy, reducer=reducer, offset=offset, checksums=history.checksums)
+                for lazy, offset in zip(partitions.lazy, self._offsets(reducer), strict=True)
             ]
             while len(level) > _FAN_IN:
                 starts = range(0, len(level), _FAN_IN)
-                level = [defer(_merge, *level[k : k + _FAN_IN], task=task) for k in starts]
-            report = _merge(*self.source.compute_checked(level, partitions), task=task)
+                level = [defer(_merge, *level[k : k + _FAN_IN], reducer=reducer) for k in starts]
+            report = _merge(*self.source.compute_checked(level, partitions), reducer=reducer)
             if advance:
                 advance(report.seen.n_rows)
         history.require_same(report.seen, self.encoding.classes)
@@ -121,11 +121,11 @@ class _Report(Generic[State]):
     head: Chunk | None  # none of their rows: only the columns' names and the target's type
 
 
-def _merge(*reports: _Report[State], task: Pass[State]) -> _Report[State]:
+def _merge(*reports: _Report[State], reducer: Pass[State]) -> _Report[State]:
     heads = [report.head for report in reports if report.head]
     for head in heads[1:]:
         require_same_width(np.asarray(heads[0].target), np.asarray(head.target), head.origin)
-    merge = functools.partial(merge_optional, task.merge)
+    merge = functools.partial(merge_optional, reducer.merge)
     return _Report(
         state=functools.reduce(merge, (report.state for report in reports)),
         n_dropped=sum(report.n_dropped for report in reports),
@@ -157,13 +157,13 @@ class _Job:
         return Sweep(partition, self.encoding, self.request, n_threads, False, history, offset)
 
     def reduce(
-        self, partition: Partition, task: Pass[State], offset: int, checksums: dict[int, int]
+        self, partition: Partition, reducer: Pass[State], offset: int, checksums: dict[int, int]
     ) -> _Report[State]:
         sweep = self._sweep(partition, offset)
         history = sweep.history
         history.checksums = dict(checksums)
         with partition.named_in_errors():
-            state = sweep.reduce(task)
+            state = sweep.reduce(reducer)
         seen = history.seen or Seen()
         return _Report(state, sweep.n_dropped, seen, [seen.n_rows], history.checksums, history.head)
 

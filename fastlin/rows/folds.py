@@ -148,9 +148,9 @@ class CountPass(_SameBlocks, Pass[Counts]):
 class FoldsPass(_SameBlocks, KeyedPass):
     deals_rows = True
 
-    def __init__(self, task: Pass[Any], folds: Folds) -> None:
-        super().__init__(task)
-        self._sized_as, self._folds = task, folds
+    def __init__(self, reducer: Pass[Any], folds: Folds) -> None:
+        super().__init__(reducer)
+        self._sized_as, self._folds = reducer, folds
 
     def parts(self, block: Block) -> Iterator[tuple[Hashable, Block]]:
         return self._folds.parts(block)

@@ -59,8 +59,11 @@ class KeyedPass(Pass[Grouped]):
         return other
 
     def summarise(self, block: Block) -> Grouped:
-        tasks = ((key, self._own.get(key, self._usual), part) for key, part in self.parts(block))
-        return Grouped(block.classes, {key: t.summarise(part) for key, t, part in tasks if t})
+        groups = {}
+        for key, part in self.parts(block):
+            if reducer := self._own.get(key, self._usual):
+                groups[key] = reducer.summarise(part)
+        return Grouped(block.classes, groups)
 
     def without_rows(self, block: Block) -> Grouped:
         return Grouped(block.classes, {})
@@ -68,16 +71,16 @@ class KeyedPass(Pass[Grouped]):
     def merge(self, a: Grouped, b: Grouped) -> Grouped:
         groups = dict(a.groups)
         for key, state in b.groups.items():
-            task = self._own.get(key, self._usual)
-            groups[key] = task.merge(groups[key], state) if task and key in groups else state
+            reducer = self._own.get(key, self._usual)
+            groups[key] = reducer.merge(groups[key], state) if reducer and key in groups else state
         return Grouped(union(a.classes, b.classes), groups)
 
     def review(self, state: Grouped) -> tuple[Grouped, Pass[Any] | None]:
         finished, again = Grouped(state.classes, {}), {}
         for key, own in state.groups.items():
-            task = self._own.get(key, self._usual)
-            assert task is not None
-            done, retry = task.review(own)
+            reducer = self._own.get(key, self._usual)
+            assert reducer is not None
+            done, retry = reducer.review(own)
             if done is not None:
                 finished.groups[key] = done
             if retry:

@@ -85,14 +85,14 @@ class Pass(Generic[State]):
 
 
 def run_reviewed(
-    task: Pass[State], chunk: Preview, attempt: Callable[[Pass[Any]], Any]
+    reducer: Pass[State], chunk: Preview, attempt: Callable[[Pass[Any]], Any]
 ) -> State | None:
     """Plan the pass, and `attempt` it on the chunk until its review is content."""
     total: State | None = None
-    current: Pass[Any] | None = task.planned(chunk)
+    current: Pass[Any] | None = reducer.planned(chunk)
     while current and (state := attempt(current)) is not None:
         finished, current = current.review(state)
-        total = merge_optional(task.merge, total, finished)
+        total = merge_optional(reducer.merge, total, finished)
     return total
 
 
@@ -116,7 +116,7 @@ class Rows(Protocol):
     @property
     def in_memory(self) -> bool: ...
 
-    def reduce(self, task: Pass[State]) -> State | None: ...
+    def reduce(self, reducer: Pass[State]) -> State | None: ...
 
     def holding(self, block: Block) -> Rows:
         """Other rows, such as a sample, to be swept by the same threads."""

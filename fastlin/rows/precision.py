@@ -73,7 +73,7 @@ def of_terms(block: Block, reader: Reader | None = None) -> np.ndarray:
         columns = slice(start, start := start + width_of(array))
         limits[columns] = _LARGEST_EXACT.get(array.dtype.char, 0.0)
         precision[columns] = of_type(array.dtype)
-    survey.keep_whole(reader.table, gram.identity_frame(reader.width), limits, reader.panel())
+    survey.keep_whole(reader.table, gram.unit_scaling(reader.width), limits, reader.panel())
     precision[limits > 0] = DOUBLE
     return np.where(as_double(block), precision[1:start], 0.0) if block.low else precision[1:start]
 

@@ -192,14 +192,14 @@ class Sweep:
         seen = self.history.seen
         return progress_bar(seen.n_rows if seen else self.source.count_rows(), self.encoding.model)
 
-    def reduce(self, task: Pass[State], n_jobs: int | None = None) -> State | None:
+    def reduce(self, reducer: Pass[State], n_jobs: int | None = None) -> State | None:
         """The pass's state for all the rows, or None if no row is used."""
         seen, total, n_dropped = Seen(), None, 0
         labelled = self.encoding.target == "labels"
         may_change = self.request.repeated and not self.in_memory
         # Folds are dealt by position, after counts by class or of the complete rows.
         counted = labelled or (self.source.missing == "drop" and self.history.n_dropped != 0)
-        encoders = self._encoders(seen, ordered=may_change and task.deals_rows and counted)
+        encoders = self._encoders(seen, ordered=may_change and reducer.deals_rows and counted)
         # Closing frees a query's connection, even if an error's traceback is kept.
         with self._progress() as advance, contextlib.closing(encoders):
 
@@ -211,11 +211,11 @@ class Sweep:
 
             for rows, encoder in self.kept or ((own, own) for own in encoders):
                 tasks = Tasks(rows, n_jobs or self.n_jobs, on_block, encoder)
-                total = merge_optional(task.merge, total, tasks.reduce(task))
+                total = merge_optional(reducer.merge, total, tasks.reduce(reducer))
                 n_dropped += tasks.n_dropped
                 design = self.design
                 if total is not None and design.categoricals and design.levels is None:
-                    design.require_room(task.levels(total))
+                    design.require_room(reducer.levels(total))
         self.history.n_dropped = n_dropped
         return total
 

@@ -66,49 +66,52 @@ class Tasks:
                 self._samples[step] = self._block(slice(0, self.n_rows, step))
         return self._samples[step]
 
-    def _cut(self, task: Pass[Any]) -> list[slice]:
+    def _cut(self, reducer: Pass[Any]) -> list[slice]:
         """The tasks depend on the data alone, so results are the same for any n_jobs.
 
         Their number is a power of two, which shares out evenly.
         """
         n_rows = self.n_rows
-        work = n_rows * (task.cycles_per_row(self.width) + 20 * self._n_coded)
+        work = n_rows * (reducer.cycles_per_row(self.width) + 20 * self._n_coded)
         if work < 2 * _SMALLEST_TASK and not self._n_expanded:
             return [slice(0, n_rows)] * (n_rows > 0)
         balanced = min(max(math.sqrt(work / _SMALLEST_TASK), work / _USUAL_TASK), _ENOUGH_TASKS)
-        longest = _MOST_ROWS * (1 if task.holds_rows or self.has_codes else 8)
+        longest = _MOST_ROWS * (1 if reducer.holds_rows or self.has_codes else 8)
         wanted = max(balanced, work / _LONGEST_TASK, n_rows / longest)
-        most = n_rows / max(task.min_rows(self), 1)
+        most = n_rows / max(reducer.min_rows(self), 1)
         count = 1 << round(math.log2(max(min(wanted, most), 1)))
         step = -(-n_rows // max(count, -(-n_rows * self._n_expanded // _MOST_EXPANDED_VALUES)))
         return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step or 1)]
 
-    def reduce(self, task: Pass[State]) -> State | None:
+    def reduce(self, reducer: Pass[State]) -> State | None:
         """The pass's state, or None if no row is used."""
         self._unshown = self._on_block
         with using_threads(self._n_jobs):
-            return run_reviewed(task, self, self._run)
+            return run_reviewed(reducer, self, self._run)
 
-    def _run(self, task: Pass[State]) -> State | None:
-        slices, self._dropped = self._cut(task), []
+    def _run(self, reducer: Pass[State]) -> State | None:
+        slices, self._dropped = self._cut(reducer), []
         on_block, self._unshown = self._unshown, None  # a second attempt meets the same rows
         if len(slices) == 1:
-            return self._summarise(task, slices[0], on_block)
+            return self._summarise(reducer, slices[0], on_block)
         n_threads = thread_count(self._n_jobs)
-        if task.holds_products:
+        if reducer.holds_products:
             n_threads = min(n_threads, memory_limit() // (_BYTES_PER_PRODUCT * self.width**2))
         return reduce_tasks(
-            lambda k: self._summarise(task, slices[k], on_block), task.merge, len(slices), n_threads
+            lambda k: self._summarise(reducer, slices[k], on_block),
+            reducer.merge,
+            len(slices),
+            n_threads,
         )
 
     def _summarise(
-        self, task: Pass[State], rows: slice, on_block: Callable[[Block], Any] | None
+        self, reducer: Pass[State], rows: slice, on_block: Callable[[Block], Any] | None
     ) -> State | None:
         block = self._block(rows)
         if block.dropped is not None:
             self._dropped.append(int(np.count_nonzero(block.dropped)))
         try:
-            state = task.summarise(block) if block.n_rows else task.without_rows(block)
+            state = reducer.summarise(block) if block.n_rows else reducer.without_rows(block)
         except NotFinite:
             if self._encoder is None:
                 raise

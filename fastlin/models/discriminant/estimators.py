@@ -107,11 +107,11 @@ class DiscriminantAnalysis(ProbabilisticClassifier, OnePassModel):
         with warnings.catch_warnings(record=True, action="always") as caught:
             for k, train in enumerate(split.train):
                 learned = replace(whole, design=design, state=replace(train, classes=classes))
-                passes[k] = MistakesPass(self._solve(learned).rule, classes, self._loss_link)
+                passes[k] = MistakesPass(self._solve(learned).rule, classes, self._loss_output)
         for message, category in dict.fromkeys((str(own.message), own.category) for own in caught):
             warnings.warn(message, category, stacklevel=3)  # once for all the folds
-        task = FoldsPass(self._pass(), split.folds).with_passes(None, passes)
-        sums = sweep.but(design=design, unseen="reference").reduce(task)
+        reducer = FoldsPass(self._pass(), split.folds).with_passes(None, passes)
+        sums = sweep.but(design=design, unseen="reference").reduce(reducer)
         assert sums is not None
         return [class_losses(sums.groups[k]) for k in passes]
 
@@ -172,9 +172,9 @@ def _choose_shrinkage(sweep: Sweep, learned: Learned) -> float:
     scale, moments = scatter.scale, learned.state.groups[POOLED]
     centre = design.layout.numeric_only(scatter.mean.rounded)
     means = (scatter.mean - centre + scatter.gaps).rounded / scale
-    task = FourthPowersPass(design.layout, centre / scale, means, scatter.gains() * scale)
+    reducer = FourthPowersPass(design.layout, centre / scale, means, scatter.gains() * scale)
     n = moments.weight / moments.scale[0]  # weights count as frequencies
-    return ledoit_wolf(scatter, (sweep.settled(design, classes).reduce(task) or 0.0) / n, n)
+    return ledoit_wolf(scatter, (sweep.settled(design, classes).reduce(reducer) or 0.0) / n, n)
 
 
 class LinearDiscriminantAnalysis(

@@ -126,17 +126,15 @@ def _draw(rows: Rows, problem: Problem, size: int) -> Block:
 
 def _without_products(rows: Rows, problem: Problem) -> Coordinates | None:
     """For many columns that look uncorrelated, with a penalty to make up for any that are not."""
-    layout, size = (
-        problem.layout,
-        min(problem.n_rows // 4, 1500),
-    )
-    if layout.n_terms < _COSTLY_PRODUCTS or layout.has_levels or size < 256 or not rows.in_memory:
+    layout = problem.layout
+    if layout.n_terms < _COSTLY_PRODUCTS or layout.has_levels or not rows.in_memory:
         return None
-    if math.inf == problem.C or (block := _draw(rows, problem, size)).n_rows < 128:
+    if math.inf == problem.C or problem.n_rows < 1000:
         return None
-    if not look_uncorrelated(block.take(slice(0, block.n_rows, block.n_rows // 100))):
+    if (block := _draw(rows, problem, 128)).n_rows < 64 or not look_uncorrelated(block):
         return None
-    margins = MomentsPass("cholesky").summarise(replace(block, features=[], targets=block.features))
+    margins = rows.reduce(FeaturesPass("cholesky", factors=problem.factors, squares_only=True))
+    assert margins is not None
     at = Coordinates(problem, margins)
     return at if unseen_weakness(problem, at) <= _MOST_UNSEEN_WEAKNESS else None
 

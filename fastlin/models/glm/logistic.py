@@ -35,7 +35,7 @@ from fastlin.models.glm.table import (
     ClassResiduals,
     common_factor,
     flat_direction,
-    logistic_spread,
+    logistic_covariance,
     logistic_summary,
     weight_unit,
     why_no_logistic_errors,
@@ -206,11 +206,11 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
         if len(self.classes_) > 2:
             raise ValueError("predict_interval is for two classes. See summary().cov for more.")
         fit, design = learned.state, learned.design
-        spread, factor = logistic_spread(fit, design), common_factor(fit)
-        if spread is None or math.isnan(factor):
+        covariance, factor = logistic_covariance(fit, design), common_factor(fit)
+        if covariance is None or math.isnan(factor):
             raise ValueError(why_no_logistic_errors(fit, design, learned.settings["C"]))
         multiple = np.array([critical_value(level, math.inf) * math.sqrt(factor)])
-        rule: RowRule = Interval(solution.rule, spread.leverage(), 0.0, multiple)
+        rule: RowRule = Interval(solution.rule, covariance.leverage(), 0.0, multiple)
         if flat := flat_direction(fit, design):
             warnings.warn(
                 f"The column(s) {listing(design.term_names(fit.separating), 20)} separate the "

@@ -137,8 +137,8 @@ class LogisticObjective:
     def limit_hessian(self, theta: np.ndarray) -> DoubleDouble:
         """The Hessian without what has settled, which is singular if the classes are separated."""
         assert self.precise
-        task = LimitPass(self.scores(theta), self.factors, self._weight_scale)
-        pairs = self.rows.reduce(task) or []
+        reducer = LimitPass(self.scores(theta), self.factors, self._weight_scale)
+        pairs = self.rows.reduce(reducer) or []
         nothing = DoubleDouble.zeros(len(self.at.unit), len(self.at.unit))
         scatters = [self._standardised(pair) if pair else nothing for pair in pairs]
         return self._assemble(np.array([own.parts for own in scatters]))

@@ -133,9 +133,18 @@ class FeaturesPass(MomentsPass):
     """The moments of the features, with the classes' weights."""
 
     factors: np.ndarray | None = None
+    squares_only: bool = False  # as if the features were targets
 
     def summarise(self, block: Block) -> Moments:
-        return MomentsPass().summarise(block.weigh_classes(self.factors))
+        if self.squares_only:
+            block = replace(block, features=[], targets=block.features, low=())
+        return MomentsPass(self.solver).summarise(block.weigh_classes(self.factors))
+
+    def cycles_per_row(self, width: int) -> float:
+        return 3 * width if self.squares_only else super().cycles_per_row(width)
+
+    def min_rows(self, chunk: Preview) -> int:
+        return 1000 if self.squares_only else super().min_rows(chunk)
 
     def planned(self, chunk: Preview) -> Pass[Any]:
         return self  # a sample would lack these weights, so each block plans for itself

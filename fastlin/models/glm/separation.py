@@ -47,8 +47,8 @@ def approach_limit(objective: LogisticObjective, theta: np.ndarray) -> Limit | N
             break
         step = -point.curvature.solve(point.gradient)
         theta = point.theta + step
-        task = MovementPass(objective.scores(point.theta), objective.scores(theta))
-        if (objective.rows.reduce(task) or 0.0) < _AT_REST:
+        reducer = MovementPass(objective.scores(point.theta), objective.scores(theta))
+        if (objective.rows.reduce(reducer) or 0.0) < _AT_REST:
             hessian = objective.limit_hessian(theta)
             factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal()))
             return Limit(theta, point, factor) if 0 < factor.rank < len(factor.order) else None

@@ -25,7 +25,7 @@ from fastlin.inference.tables import (
     common_summary,
     term_mask,
 )
-from fastlin.kernels import links
+from fastlin.kernels import outputs
 from fastlin.models.glm.fit import LogisticFit
 from fastlin.models.glm.objective import MAX_HESSIAN
 from fastlin.models.glm.recession import SETTLED, FlatDirection
@@ -41,7 +41,7 @@ _SEPARATED = (
 )
 
 
-def logistic_spread(fit: LogisticFit, design: Design) -> Covariance | None:
+def logistic_covariance(fit: LogisticFit, design: Design) -> Covariance | None:
     """The inverse Hessian. With separation it holds only for what is not involved."""
     root = fit.finite_root
     return None if root is None else Covariance(design.layout, fit.centre, root)
@@ -61,7 +61,7 @@ def flat_direction(fit: LogisticFit, design: Design) -> FlatDirection | None:
 
 def why_no_logistic_errors(fit: LogisticFit, design: Design, C: float) -> str:
     """For a fit without classical errors."""
-    if logistic_spread(fit, design):
+    if logistic_covariance(fit, design):
         return _CLASS_WEIGHTED
     if math.inf > C:
         return PENALISED.format("with C=inf")
@@ -89,7 +89,7 @@ def logistic_summary(
     request: SummaryRequest,
 ) -> Summary:
     """Coefficients are relative to the first of the classes, which all have weight."""
-    bread, factor = logistic_spread(fit, design), common_factor(fit)
+    bread, factor = logistic_covariance(fit, design), common_factor(fit)
     coef = np.column_stack([fit.offset - (fit.coef * fit.centre).sum(axis=1), fit.coef])
     root, robust = np.full((1, *coef.shape), np.nan), None
     gaps = {UNDETERMINED: term_mask(1 + fit.undetermined, coef.shape)}
@@ -98,7 +98,7 @@ def logistic_summary(
         gaps[_SEPARATED] = flat.involved() | term_mask(1 + copies, coef.shape)
     if bread and request.robust:
         robust = request.robust(bread, logistic_rows(fit, n_rows, tol))
-        root = robust.spread.at_zero()
+        root = robust.covariance.at_zero()
         gaps[ROUNDING] = lengths(root) <= robust.noise * lengths(bread.at_zero())
     elif bread:
         root = bread.at_zero(math.sqrt(factor))
@@ -176,7 +176,7 @@ class ClassResiduals(Residuals):
 
     def misses(self, block: Block, weights: np.ndarray) -> Misses:
         assert block.labels is not None
-        labels, logs = block.labels, self.fitted.linked(links.LOG_PROBABILITY)(block)
+        labels, logs = block.labels, self.fitted.giving(outputs.LOG_PROBABILITY)(block)
         own, p = logs[np.arange(len(logs)), np.maximum(labels, 0)], np.exp(logs)
         return Misses(
             residuals=(labels[:, None] == np.arange(1, p.shape[1])) - p[:, 1:],

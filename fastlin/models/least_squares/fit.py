@@ -143,8 +143,8 @@ def fit_least_squares(
     # Centring removes the intercept from the system, so it is not penalised. A constant column is
     # an intercept by another name, and centring for it keeps the digits of columns far from 0.
     anchor = None if fit_intercept or alpha else _constant_column(moments)
-    if anchor is None and (found := solve_ordinary(moments, fit_intercept, alpha, tolerance)):
-        return _as_fit(moments, found)
+    if anchor is None and (fit := _fit_if_ordinary(moments, fit_intercept, alpha, tolerance)):
+        return fit
 
     m, scale, centred = 1 + moments.n_features, moments.scale, fit_intercept or anchor is not None
     mean, s_xx, s_xy, s_yy = moments.scatter(centred)
@@ -201,35 +201,23 @@ def fit_least_squares(
     return fit
 
 
-def solve_ordinary(
+def _fit_if_ordinary(
     moments: Moments, centred: bool, alpha: float, tolerance: float | None
-) -> regression.Solutions | None:
+) -> LeastSquaresFit | None:
     """All the steps in one kernel, for few columns of which none is in doubt."""
     p, q = moments.n_features, len(moments.scale)
     if p > LARGEST_EXACT_ORDER or moments.rounding == UNCHECKED:
         return None
-    found = regression.Solutions(
-        mean=np.zeros((1, 2, q)),
-        scatter=np.zeros((1, 2, q, p + 2)),
-        lower=np.zeros((1, 2, p, p)),
-        order=np.zeros((1, p), np.int64),
-        columns=np.zeros((1, 5, p)),
-        beta=np.zeros((1, 2, q - 1 - p, p)),
-        coef=np.zeros((1, q - 1 - p, p)),
-        report=np.zeros((1, q - 1 - p, regression.REPORT)),
-        margins=np.zeros((1, 2)),
-    )
+    found = regression.blank_solutions(1, p, q - 1 - p)
     state = moments.gram.parts[None], (moments.scale[None], moments.shift[None]), moments.precision
     settings = centred, float(alpha), tolerance or RANK_TOLERANCE
     regression.solve_ordinary(*state, *settings, np.empty((4, q)), tuple(found))
     clearance, least_size = found.margins[0].tolist()
-    return found if clearance and not lacks_clearance(moments, p, clearance, least_size) else None
-
-
-def _as_fit(moments: Moments, found: regression.Solutions) -> LeastSquaresFit:
+    if not clearance or lacks_clearance(moments, p, clearance, least_size):
+        return None
     return LeastSquaresFit(
         coef=found.coef[0],
-        rank=moments.n_features,
+        rank=p,
         undetermined=_NO_COLUMNS,
         moments=moments,
         mean=DoubleDouble(found.mean[0]),

@@ -8,21 +8,18 @@ from typing import Any
 import numpy as np
 
 from fastlin.design.design import ALWAYS_ROOM
-from fastlin.kernels import regression, states
-from fastlin.kernels.gram import identity_frame
+from fastlin.kernels import gram, regression, states
+from fastlin.kernels.levels import NO_LEVELS
+from fastlin.kernels.panel import Reader, scratch
 from fastlin.linalg.cholesky import RANK_TOLERANCE
 from fastlin.linalg.svd import singular_values
 from fastlin.models.least_squares.among_rows import fit_among_rows
-from fastlin.models.least_squares.fit import (
-    LeastSquaresFit,
-    fit_least_squares,
-    solve_ordinary,
-    with_enough_digits,
-)
+from fastlin.models.least_squares.fit import LeastSquaresFit, fit_least_squares, with_enough_digits
 from fastlin.models.least_squares.svd import solve_by_svd, truncated_solution
+from fastlin.moments import tiny
+from fastlin.moments.noise import PIVOT_SLACK
 from fastlin.moments.passes import MomentsPass, require_solver
 from fastlin.moments.state import Moments
-from fastlin.moments.summing import Summing
 from fastlin.rows import precision
 from fastlin.rows.block import Block, NotFinite
 from fastlin.rows.sweep import Sweep
@@ -33,6 +30,7 @@ from fastlin.system.threads import require_jobs, using_threads
 
 _REQUEST = Request()
 _FEW_PRODUCTS = 1 << 21
+_LEAST_PIVOT = 1e-6  # as a share of length: columns nearer to dependence may need centring
 
 
 def lstsq(
@@ -96,20 +94,21 @@ def _if_small(
     (n, p), width = a.shape, 1 + a.shape[1] + b.size // len(b)
     if width > ALWAYS_ROOM or n * width**2 > _FEW_PRODUCTS:
         return None
-    summing = Summing(Block(n, [a], [b]), identity_frame(width))
-    moments = summing.exact()
-    if summing.verdict > states.OFF_CENTRE or not (
-        found := solve_ordinary(moments, False, 0.0, 1e-6)
-    ):
+    reader, scaling = Reader([a, b], n), gram.unit_scaling(width)
+    slots = scratch("slots", gram.slot_size(reader, exact=True))[None]
+    sums, parts = gram.new_sums(width, 1 + p), np.zeros((1, 2, width, p + 2))
+    gram.add_exact(reader.table, (0, n, 1, 0, 1 + p), scaling, 1 + p, slots, sums, NO_LEVELS)
+    if states.finish(sums, parts[0], 0, width) > states.OFF_CENTRE:
         return None
-    if min(found.scatter[0, 0, :, -1].tolist()) < 1e-100:
+    found, stored = regression.blank_solutions(1, p, width - 1 - p), precision.of_type(a.dtype)
+    state, moves = (parts, (scaling[:1], scaling[1:2]), np.array([stored])), np.empty((4, width))
+    regression.solve_ordinary(*state, False, 0.0, _LEAST_PIVOT, moves, tuple(found))
+    (clearance, least_size), squares = found.margins[0].tolist(), parts[0, 0, :, -1].tolist()
+    ceiling = tiny.ceiling(stored, (max(squares[1 : 1 + p]) / n) ** 0.5, n)
+    if clearance < PIVOT_SLACK * p or least_size < ceiling or min(squares) < 1e-100:
         return None
-    return (
-        found.coef[0],
-        found.report[0, :, regression.RSS],
-        p,
-        singular_values(found.lower[0, 0].T),
-    )
+    rss = found.report[0, :, regression.RSS].copy()
+    return found.coef[0], rss, p, singular_values(found.lower[0, 0].T)
 
 
 def _fit(
@@ -121,10 +120,10 @@ def _fit(
     stored: np.ndarray | None,
     in_place: bool,
 ) -> LeastSquaresFit:
-    def total(task: MomentsPass) -> Any:
+    def total(reducer: MomentsPass) -> Any:
         if in_place and a.shape[1] <= ALWAYS_ROOM:
             with contextlib.suppress(NotFinite):  # a sweep will say where
-                return Tasks(Block(len(a), [a], [b]), n_jobs).reduce(task)
+                return Tasks(Block(len(a), [a], [b]), n_jobs).reduce(reducer)
         sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_jobs)
         assert sweep is not None
         if sweep.design.categoricals:
@@ -132,7 +131,7 @@ def _fit(
                 "a holds text, but lstsq takes numbers. LinearRegression takes categories."
             )
         sweep.design.require_room(())
-        return sweep.reduce(task)
+        return sweep.reduce(reducer)
 
     tolerance = None if rcond is None else min(RANK_TOLERANCE, max(rcond, 2e-15))
 

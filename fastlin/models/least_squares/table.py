@@ -87,7 +87,7 @@ def linear_summary(
     if no_noise or df <= 0:  # the sweep has served only to check the rows
         robust = None
     root = (
-        _about_zero(robust.spread, fit)
+        _about_zero(robust.covariance, fit)
         if robust
         else _about_zero(bread, fit, np.nan if alpha else sigma)
     )
@@ -150,9 +150,9 @@ def _why_no_noise(fit: LeastSquaresFit, total: float, epsilon: float) -> str | N
     return _BLURRED if residual <= blur else None
 
 
-def _about_zero(spread: Covariance, fit: LeastSquaresFit, factor: float = 1.0) -> np.ndarray:
+def _about_zero(covariance: Covariance, fit: LeastSquaresFit, factor: float = 1.0) -> np.ndarray:
     """The root for the coefficients as they are shown."""
-    root = spread.at_zero(factor)
+    root = covariance.at_zero(factor)
     if fit.anchor is not None:
         root[:, 0, 1 + fit.anchor] = root[:, 0, 0] / fit.centre()[fit.anchor]
     return root
@@ -171,13 +171,13 @@ def _add_f_test(summary: Summary, n_slopes: int, wald: float) -> None:
 def _wald(fit: LeastSquaresFit, robust: Sandwich, constant: np.ndarray) -> float:
     """b' cov^-1 b for all the slopes, taken in whitened coordinates. NaN if cov is singular."""
     scale = fit.moments.scale
-    if len(robust.spread.root) < fit.factor.rank - (len(constant) > 0):
+    if len(robust.covariance.root) < fit.factor.rank - (len(constant) > 0):
         return math.nan
     with serial_blas(fit.factor.rank):
         triangle = fit.factor.root()
         if len(constant):  # test only what is orthogonal to these terms' sum
             triangle = linalg.null_space(triangle[:, constant].sum(axis=1)[None]).T @ triangle
-        whitened = (robust.spread.root[:, 0, 1:] / scale[1:-1] * scale[-1]) @ triangle.T
+        whitened = (robust.covariance.root[:, 0, 1:] / scale[1:-1] * scale[-1]) @ triangle.T
         if not np.isfinite(whitened).all():
             return math.nan
         _, singular, axes = np.linalg.svd(whitened, full_matrices=False)

@@ -83,7 +83,7 @@ class Validation:
 
     def __init__(self, sweep: Sweep, solver: str, fit_intercept: bool) -> None:
         self._sweep, self._fit_intercept = sweep, fit_intercept
-        self._task = MomentsPass(solver, last_chance=not sweep.source.replayable)
+        self._reducer = MomentsPass(solver, last_chance=not sweep.source.replayable)
         self.wide = few_rows(sweep, solver) if sweep.source.replayable else None
         if self.wide:
             targets = replace(self.wide[1].block, features=[], codes=(), levels=())
@@ -103,7 +103,7 @@ class Validation:
             if found := leave_one_out_among_rows(sweep, x, y, weights, fit_intercept, alphas):
                 return found
         self._give_up_wide()
-        self.moments = reduce_or_refuse(sweep, self._task)
+        self.moments = reduce_or_refuse(sweep, self._reducer)
         if self.moments.n_rows < 2:
             raise ValueError(
                 "Leaving out the only row (1 sample) leaves nothing to fit. Give more rows."
@@ -122,7 +122,7 @@ class Validation:
             return found
         self._give_up_wide()
         sweep = self._sweep
-        split = split_rows(sweep, self._task, cv, X, y)
+        split = split_rows(sweep, self._reducer, cv, X, y)
 
         def score(split: Split[Moments]) -> tuple[KFold, list[LeastSquaresFit]]:
             self.moments, unit = split.whole, 1.0 if shown else error_unit(split.whole)

@@ -158,6 +158,6 @@ def _by_rows(features: list[np.ndarray]) -> bool:
 
 
 def _staging(reader: Reader) -> perceptron.Staging:
-    frame = np.zeros((2, reader.width))
-    frame[0] = 1.0
-    return frame, reader.panel(), scratch("by rows", reader.height * max(reader.width, LANES))
+    scaling = np.zeros((2, reader.width))
+    scaling[0] = 1.0
+    return scaling, reader.panel(), scratch("by rows", reader.height * max(reader.width, LANES))

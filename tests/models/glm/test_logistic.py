@@ -232,3 +232,44 @@ def test_a_generator_is_refused_before_any_work():
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         LogisticRegression(**{name: value}).fit(*class_problem(100, 2))
+
+
+def wide_optimum(X, y, C=1.0):
+    peer = linear_model.LogisticRegression(C=C, solver="newton-cholesky", tol=1e-14).fit(X, y)
+    return np.append(peer.coef_, peer.intercept_)
+
+
+@pytest.mark.filterwarnings("ignore:Line search", "ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("twin", [None, 1e-2, 1e-5])
+def test_many_columns_that_look_uncorrelated_reach_the_optimum(twin):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 320)) + rng.normal(size=320) / 3
+    if twin:  # one weak direction, which the look at a few rows cannot see
+        X[:, 1] = X[:, 0] + twin * X[:, 1]
+    y = X @ rng.normal(size=320) / 15 + rng.logistic(size=len(X)) > 0
+    model = LogisticRegression().fit(X, y)
+    assert model.converged_
+    assert digits(np.append(model.coef_, model.intercept_), wide_optimum(X, y)) >= 8
+
+
+@pytest.mark.parametrize("n_columns", [67, 70])
+def test_gradients_read_any_layout_in_place(n_columns):
+    X, y = class_problem(30_000, n_columns)
+    X = X.astype(np.float32)
+    expected = newton_logistic(X[:, :-1].astype(float), y)[0]
+    frame = pd.DataFrame(X[:, :-1]).astype({3: float})
+    for form in X[:, :-1], np.asfortranarray(X[:, :-1]), np.repeat(X, 2, axis=1)[:, :-2:2], frame:
+        assert digits(LogisticRegression().fit(form, y).coef_, expected) >= 8
+
+
+@pytest.mark.parametrize("cells", [np.s_[77], np.s_[77, 5]], ids=["row", "cell"])
+def test_an_outlier_among_many_columns_does_not_stop_the_fit(cells):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 320))
+    y = X @ rng.normal(size=320) / 15 + rng.logistic(size=len(X)) > 0
+    expected = wide_optimum(np.delete(X, 77, axis=0), np.delete(y, 77))
+    X[cells] *= 1e12
+    y[77] = X[77] @ expected[:-1] > 0  # so that the row costs nothing at the others' optimum
+    model = LogisticRegression().fit(X, y)
+    assert model.converged_
+    assert digits(np.append(model.coef_, model.intercept_), expected) >= 7

@@ -45,25 +45,25 @@ class Softmax:
 
 
 @inlined
-def apply_link(
-    scores: Pointer, n_classes: Value, link: Value, bias: Pointer, place: Pointer
+def convert_scores(
+    scores: Pointer, n_classes: Value, output: Value, bias: Pointer, place: Pointer
 ) -> None:
     """Overwrite the scores. A class whose bias is -inf is ruled out first."""
     for k in loop(0, n_classes):
         for r in loop(0, select(bias[k] < 0.0, place[FILLED], 0), LANES):
             scores[k * place[STRIDE] + r] = splat(bias[k])
-    for r in loop(0, select(link > SCORES, place[FILLED], 0), DEPTH * LANES):
+    for r in loop(0, select(output > SCORES, place[FILLED], 0), DEPTH * LANES):
         rows = Softmax(scores, n_classes, r, place)
-        with when(link.equals(LABEL)):
+        with when(output.equals(LABEL)):
             for v, winner in enumerate(rows.winner):
                 # Adding 2^52 leaves a small whole number in the last bits.
                 rows.cell(0, v)[0] = ((winner + 2.0**52).bits() & 0xFFFFFFFF).bits()
-        with when(link.equals(PROBABILITY)):
+        with when(output.equals(PROBABILITY)):
             gains = [1.0 / (1.0 + losers) for losers in rows.exponentiate(overwrite=True)]
             for k in loop(0, n_classes):
                 for v, gain in enumerate(gains):
                     rows.cell(k, v)[0] = rows.cell(k, v).load() * gain
-        with when(link.equals(LOG_PROBABILITY)):
+        with when(output.equals(LOG_PROBABILITY)):
             logs = [log1p(losers) for losers in rows.exponentiate(overwrite=False)]
             for k in loop(0, n_classes):
                 for v, log in enumerate(logs):
