@@ -56,6 +56,7 @@ from fastlin.kernels.swaps import swap
 from fastlin.kernels.tiles import (
     OUTER_FROM,
     column_dot,
+    combine,
     cross_products,
     exact_cross_products,
     peak,
@@ -132,7 +133,7 @@ def _pack_swapped(
     _pack_roots(table, scaling, place, mask, root)
     for r in loop(0, place[FILLED], LANES):
         panel[r] = mask.load(r)
-    pack(table, place, scaling + SCALE * width, recipe[-1], mask, panel)
+    pack(table, place, scaling + SCALE * width, recipe[-2], mask, panel)
     tiny, work = _meets_tiny(scaling, place, panel), panel + (width + STRIP) * place[STRIDE]
     swap(recipe, root, table[WEIGHTED], place, panel, work, aside)
     return tiny
@@ -167,7 +168,11 @@ def add_rounded(
         (scaling.shape[1], n_leading, sums.shape[2]),
     )
     turns = tile_turns((shape[0], last), table[HEIGHT], FAST_WIDTH)
-    turns += (len(levels[0]) * shape[0] * 3 + len(recipe[2])) * table[HEIGHT] // LANES**2
+    turns += (
+        (len(levels[0]) * shape[0] * 3 + len(recipe[2]) + recipe[-1].size // 4)
+        * table[HEIGHT]
+        // LANES**2
+    )
     for top in range(start, stop, table[HEIGHT]):
         z = at(slots, top // table[HEIGHT] % len(slots) * slots.shape[1])
         height = locate(table, top, stop, 1, place, mask)
@@ -177,6 +182,8 @@ def add_rounded(
                 tiny |= _pack_swapped(table, scaling, recipe, place, mask, z, at(aside, top))
             else:
                 tiny |= pack_rooted(table, scaling, place, mask, z)
+                targets, slopes = at(z, n_leading * place[STRIDE]), recipe[-1]
+                combine(z, n_leading, at(slopes, 0), n_leading, targets, len(slopes), place, 1)
         cross_products(z, z, place, at(sums, 0), shape, (first, last))
         if last == n_leading:
             add_target_squares(z, place, sums, shape)

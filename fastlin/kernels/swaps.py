@@ -38,6 +38,8 @@ class Recipe(NamedTuple):
     limits: np.ndarray  # (2, residuals): above these it sets its row aside, and its bias the panel
     involved: np.ndarray  # all the inputs
     shifts: np.ndarray  # (2, width): to subtract while packing, and after the swaps
+    # Instead of all the above: slopes on the packed columns for every target, to add in float64.
+    correction: np.ndarray
 
 
 NO_RECIPE = Recipe(
@@ -49,6 +51,7 @@ NO_RECIPE = Recipe(
     limits=np.zeros((2, 0)),
     involved=np.zeros(0, np.int64),
     shifts=np.zeros((2, 0)),
+    correction=np.zeros((0, 0)),
 )
 
 
@@ -66,7 +69,7 @@ def swap(
 
     `work` has three values for each column. Rows that are set aside become 0, and 1 in `aside`.
     """
-    columns, starts, inputs, slopes, remainders, limits, involved, shifts = recipe
+    columns, starts, inputs, slopes, remainders, limits, involved, shifts, _ = recipe
     stride, height, width = place[STRIDE], place[FILLED], shifts.shape[1]
     peaks, biases, most, excess = work, work + width, work + 2 * width, new_column()
     for k in loop(0, involved.shape[0]):

@@ -8,7 +8,7 @@ numeric columns must keep that distance, from the levels and from one another.
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastlin.linalg import blocked
 from fastlin.moments.state import Moments, level_ranges
@@ -28,7 +28,7 @@ def explained_squares(moments: Moments, floors: np.ndarray, margin: float) -> np
     squares = sums[:, -1]
     slack = floors * moments.weight - margin * squares + (squares == 0)
     lower, below, left = sums[:m, :m].copy(), sums[m:, :m], squares[m:]
-    with serial_blas(m + sum(map(len, moments.levels))):
+    with serial_blas(len(moments.scale) + sum(map(len, moments.levels))):
         if moments.levels:
             if (known := _along_levels(moments)) is None:
                 return None
@@ -40,8 +40,13 @@ def explained_squares(moments: Moments, floors: np.ndarray, margin: float) -> np
         lower.flat[:: m + 1] += slack[:m]
         if not blocked.factorise(lower):
             return None
-        along = lapack.dtrtrs(lower.T, below.T, trans=1)[0] ** 2 if len(below) else below.T
+        along = _forward(lower.T, below.T) ** 2
     return along[1:].sum(axis=0) if (left + slack[m:] > along.sum(axis=0)).all() else None
+
+
+def _forward(upper: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Solve upper.T @ x = columns. OpenBLAS's dtrtrs would start threads for the least of these."""
+    return blas.dtrsm(1.0, upper, columns, trans_a=1) if columns.size else columns
 
 
 def _along_levels(moments: Moments) -> np.ndarray | None:
@@ -60,8 +65,7 @@ def _along_levels(moments: Moments) -> np.ndarray | None:
     rest = overlap[others] - overlap[largest].T @ overlap[largest]
     factor, order, rank, _ = lapack.dpstrf(rest, tol=_LIGHTEST_CELL / 16)
     left = (unit[others] - overlap[largest].T @ unit[largest])[order[:rank] - 1]
-    if rank:
-        left = lapack.dtrtrs(factor[:rank, :rank], left, trans=1)[0]
+    left = _forward(factor[:rank, :rank], left)
     return np.vstack([unit[largest], left])
 
 

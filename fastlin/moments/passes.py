@@ -22,6 +22,7 @@ from fastlin.moments.judging import MARGIN, cost_of_judging, explained_squares
 from fastlin.moments.state import CHECKED, Moments
 from fastlin.moments.summing import BY_COLUMNS_FROM, Summing
 from fastlin.moments.swaps import Swaps
+from fastlin.rows import precision
 from fastlin.rows.block import Block
 from fastlin.rows.passes import Excerpt, Pass, Preview, run_reviewed
 from fastlin.system.threads import merge_optional
@@ -31,6 +32,7 @@ SOLVERS = ("auto", "cholesky", "qr")
 
 # With fewer products than this, trying float64 first would cost more than it could save.
 _FEW_PRODUCTS = 1 << 22
+_WORTH_SWAPPING = 1 << 24  # likewise for planning and undoing swaps
 _LONG_SWEEP = 1 << 32  # products, counting both triangles
 _LEAST_SAMPLING = 24  # a sample must be this many times smaller than its chunk
 _SAMPLE_ROUNDS = 4  # each takes a residual about 12 digits further
@@ -101,8 +103,9 @@ class MomentsPass(Pass[Moments]):
         summing = Summing(sample)
         summing.survey()
         swaps = Swaps.none(summing.width, summing.n_leading)
+        swappable = not sample.low and n_rows * width**2 > _WORTH_SWAPPING
         by_blocks = _EXACT if isinstance(chunk, Excerpt) else self
-        plan = _RoundedPass(self, summing.scaling, swaps, by_blocks, swappable=not sample.low)
+        plan = _RoundedPass(self, summing.scaling, swaps, by_blocks, swappable)
         return plan.fitted_to(summing) if previews and sample.n_rows > size // 2 else plan
 
 
@@ -138,6 +141,15 @@ def _suits_its_scaling(moments: Moments, swaps: Swaps) -> bool:
     ).any()
 
 
+def _clear_of_rounding(sample: Moments, block: Block) -> bool:
+    """Whether columns that pass the test are too far apart for their stored precision to matter."""
+    m = 1 + sample.n_features
+    share = m * precision.coarsest(block) ** 2 / MARGIN  # a column far from 0 has larger errors
+    least = np.maximum(np.abs(sample.shift) * share**0.5, precision.NEVER_NOISE * sample.scale)
+    lengths = np.sqrt(sample.gram.rounded[:, -1])
+    return share < 1 and bool((4 * sample.weight**0.5 * least <= lengths)[1:m].all())
+
+
 class _Trial(NamedTuple):
     rounded: Moments | None  # after the swaps, and not yet judged
     exact: Moments | None  # of the rows that did not suit the plan
@@ -153,6 +165,7 @@ class _RoundedPass(Pass[_Trial]):
     by_blocks: MomentsPass  # gives each block a scaling of its own
     swappable: bool
     may_retry: bool = True
+    is_clear: bool = False  # of its stored types' rounding, if the total passes as it is
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
@@ -168,7 +181,8 @@ class _RoundedPass(Pass[_Trial]):
             if sample.verdict >= states.OUT_OF_RANGE:
                 break
             if explained_squares(moments, floors, _HEADROOM / 2 * margin) is not None:
-                limited = replace(plan, swaps=plan.swaps.limited(moments))
+                clear = not len(plan.swaps.features) and _clear_of_rounding(moments, sample.block)
+                limited = replace(plan, swaps=plan.swaps.limited(moments), is_clear=clear)
                 return _EXACT if plan._is_too_deep(moments) else limited
             if not (better := plan._improved(moments, _HEADROOM * margin)):
                 return _EXACT if explained_squares(moments, floors, margin) is None else plan
@@ -181,21 +195,22 @@ class _RoundedPass(Pass[_Trial]):
         if self.swappable and _suits_its_scaling(moments, self.swaps):
             swaps = self.swaps.improved(moments, margin)
         m, width = 1 + moments.n_features, len(moments.scale)
-        if swaps is None or swaps.n_products > 0.6 * m * (width - m / 2):
+        if swaps is None or swaps.n_products > 0.3 * m * (width - m / 2):
             return None
-        return replace(self, swaps=swaps)
+        return replace(self, swaps=swaps, is_clear=False)
 
     def _is_too_deep(self, moments: Moments) -> bool:
         if not (self.asked.last_chance and len(features := self.swaps.features)):
             return False
         stored = np.broadcast_to(moments.precision, moments.n_features)[features - 1]
-        weakness = self.swaps.weakness(moments)
+        n_parts = np.count_nonzero(self.swaps.slopes[: len(features)], axis=1)
+        weakness, stored = self.swaps.weakness(moments), stored * np.sqrt(n_parts)
         kept = weakness > np.maximum(RANK_TOLERANCE / 4, stored)
         return bool((kept & (weakness < _DEEP_WEAKNESS)).any())
 
     def summarise(self, block: Block) -> _Trial:
         summing = Summing(block, self.scaling)
-        rounded = summing.rounded(self._recipe)
+        rounded = summing.rounded(self._recipe, self.is_clear)
         if summing.verdict >= states.OUT_OF_RANGE:
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):
@@ -228,12 +243,15 @@ class _RoundedPass(Pass[_Trial]):
         if moments.levels:  # so that the constant is exactly the sum of any category's indicators
             totals = moments.level_sums[: len(moments.levels[0])].T.sum()
             moments.gram[:, 0], moments.gram[0, -1] = totals, totals[0]
-        explained = explained_squares(moments, self.swaps.floors, MARGIN)
+        swaps, squares = self.swaps, moments.gram.rounded[:, -1]
+        if swaps.in_float64 and not swaps.suit_float64(moments, squares[swaps.columns]):
+            return None, replace(self, swaps=replace(swaps, in_float64=False))
+        explained = explained_squares(moments, swaps.floors, MARGIN)
         if explained is None:
             plan = self._improved(moments, _HEADROOM * MARGIN) if self.may_retry else None
             return None, replace(plan, may_retry=False) if plan else _EXACT
         m = 1 + moments.n_features
-        by_chance = (4 * m + 30) / moments.n_rows * moments.gram.rounded[m:, -1]
+        by_chance = (4 * m + 30) / moments.n_rows * squares[m:]
         faint = (explained < by_chance) & (self.swaps.floors[m:] == 0)
         moments.rounding = CHECKED
         total = merge_optional(Moments.merge, self.swaps.undone(moments), state.exact)

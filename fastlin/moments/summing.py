@@ -65,11 +65,12 @@ class Summing:
         sums, levels = self._blank()
         return self._finish(sums, levels, self._add(gram.add_exact, sums, levels), EXACT)
 
-    def rounded(self, recipe: Recipe = NO_RECIPE) -> Moments:
+    def rounded(self, recipe: Recipe = NO_RECIPE, as_double: bool = False) -> Moments:
+        """`as_double` spares finding each column's precision, which may take reading it again."""
         sums, levels = self._blank()
         self.aside = np.zeros(self.block.n_rows, np.uint8) if len(recipe.columns) else _NO_ROWS
         tiny = self._add(gram.add_rounded, sums, levels, tuple(recipe), self.aside)
-        return self._finish(sums, levels, tiny, UNCHECKED)
+        return self._finish(sums, levels, tiny, UNCHECKED, as_double)
 
     def reflected(self) -> Moments:
         """Householder QR. R'R in double-double loses nothing, and merges like any other state."""
@@ -115,11 +116,16 @@ class Summing:
                 run_parts(functools.partial(run, top, stop, 0), m, BAND_UNIT * (1 + m // 1536))
         return tiny
 
-    def _finish(self, sums: np.ndarray, levels: Any, tiny: bool, rounding: int) -> Moments:
+    def _finish(
+        self, sums: np.ndarray, levels: Any, tiny: bool, rounding: int, as_double: bool = False
+    ) -> Moments:
         block, parts = self.block, np.zeros((2, self.width, self.n_leading + 1))
         copy = functools.partial(states.finish, sums, parts)
         verdicts = run_parts(copy, self.width, rows_per_part(self.n_leading))
         self.verdict = max(*verdicts, states.OUT_OF_RANGE if tiny else states.SOUND)
+        stored = (
+            precision.as_double(block) if as_double else precision.of_terms(block, self._reader)
+        )
         moments = Moments(
             n_rows=block.n_rows,
             scale=self.scaling[survey.SCALE].copy(),
@@ -127,7 +133,7 @@ class Summing:
             gram=DoubleDouble(parts),
             rounding=rounding,
             log_weight=block.log_weight,
-            precision=precision.of_terms(block, self._reader),
+            precision=stored,
         )
         if not block.codes:
             return moments

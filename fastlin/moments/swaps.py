@@ -20,6 +20,7 @@ from fastlin.system.blas import serial_blas
 # A residual whose squares are below this share of its column's is beneath any decision on rank.
 _NEGLIGIBLE = 2.0**-100
 _RELIABLE = 1e-10  # float64 has digits of a residual whose squares keep this share
+_CLOSEST_FIT = 2.0**-30  # float64 residuals keep 11 digits of their squares down to this share
 _FARTHEST = 2.0**26  # offset over spread, beyond which unshifted values would cost digits
 _SURPRISE = 64  # a residual this many times the sample's typical one has another cause
 _OUTLIER = 2.0**12  # parts this many times the typical would blur the residuals of other rows
@@ -37,6 +38,7 @@ class Swaps:
     floors: np.ndarray  # for each of all the columns, the mean square that is negligible
     sizes: np.ndarray  # of the unshifted parts that each residual is the sum of, typically
     limits: np.ndarray
+    in_float64: bool = False  # only targets are swapped, and none is so close as to need more
 
     @staticmethod
     def none(width: int, n_leading: int) -> Swaps:
@@ -50,7 +52,7 @@ class Swaps:
     @property
     def n_products(self) -> int:
         """For each row, in double-double."""
-        return int(np.count_nonzero(self.slopes))
+        return 0 if self.in_float64 else int(np.count_nonzero(self.slopes))
 
     def weakness(self, moments: Moments) -> np.ndarray:
         """Each swapped feature's residual length over its own, given the sums after the swaps."""
@@ -67,7 +69,7 @@ class Swaps:
         own = 1 - means * sums[:, 0] / lengths**2
         np.fill_diagonal(unit, own[:m])
 
-        with serial_blas(m):
+        with serial_blas(len(moments.scale)):
             free = np.delete(np.arange(m), np.append(0, self.features))
             shifted = unit[np.ix_(free, free)] - margin * np.eye(len(free))
             order, rank = lapack.dpstrf(shifted)[1:3] if len(free) else (free, 0)
@@ -86,7 +88,7 @@ class Swaps:
 
         before = np.zeros((len(sums), m))
         before[self.columns] = self.slopes
-        with serial_blas(m):
+        with serial_blas(len(moments.scale)):
             slopes = step + before[columns] + step[:, self.features] @ before[self.features]
         floors, new = self.floors.copy(), np.setdiff1d(columns, self.columns)
         floors[new] = _NEGLIGIBLE * sums[new, -1] / weight
@@ -97,7 +99,15 @@ class Swaps:
         sizes = (np.abs(slopes) * (offsets + spreads)[:m]).sum(axis=1) + (offsets + spreads)[
             columns
         ]
-        return Swaps(columns, slopes, floors, sizes, np.full(len(columns), np.inf))
+        swaps = Swaps(columns, slopes, floors, sizes, np.full(len(columns), np.inf))
+        left = left[chosen] * lengths[columns] ** 2 / 16  # other rows may fit closer
+        return replace(swaps, in_float64=columns[0] >= m and swaps.suit_float64(moments, left))
+
+    def suit_float64(self, moments: Moments, residual_squares: np.ndarray) -> bool:
+        squares = moments.gram.rounded[: self.slopes.shape[1], -1]
+        return bool(
+            (residual_squares > _CLOSEST_FIT * (self.slopes**2 * squares).sum(axis=1)).all()
+        )
 
     def limited(self, sample: Moments) -> Swaps:
         """With rows set aside that break the sample's pattern, as those of a rare level do."""
@@ -107,6 +117,11 @@ class Swaps:
     def recipe(self, shift: np.ndarray) -> Recipe:
         if not len(self.columns):
             return NO_RECIPE
+        if self.in_float64:
+            m = self.slopes.shape[1]
+            correction = np.zeros((len(shift) - m, m))
+            correction[self.columns - m] = self.slopes
+            return NO_RECIPE._replace(correction=correction)
         columns, m = self.columns[::-1].copy(), self.slopes.shape[1]
         slopes = np.zeros((len(columns), m + 1))  # the last entry is for the column itself
         slopes[:, :m], slopes[:, m] = self.slopes[::-1], 1.0
@@ -127,6 +142,7 @@ class Swaps:
             limits=np.array([self.limits, _OUTLIER * self.sizes])[:, ::-1].copy(),
             involved=involved,
             shifts=shifts,
+            correction=NO_RECIPE.correction,
         )
 
     def undone(self, moments: Moments) -> Moments:

@@ -43,12 +43,15 @@ class Tasks:
         if isinstance(rows, Block):
             self.n_rows, self.width = rows.length, rows.n_numeric + 2
             self._n_coded, self._n_expanded = len(rows.codes), 0
+            targets = rows.targets
             self.has_codes = bool(rows.codes) or rows.labels is not None
         else:
             design, self._encoder = rows.design, rows
             self.n_rows, self.width = rows.chunk.n_rows, design.n_numeric + 2
             self._n_coded, self._n_expanded = len(design.categoricals), design.n_expanded
             self.has_codes = bool(self._n_coded) or rows.encoding.target == "labels"
+            targets = [rows.target] if isinstance(rows.target, np.ndarray) else []
+        self._extra_targets = sum(part.shape[1] - 1 for part in targets if part.ndim == 2)
 
     def holding(self, block: Block) -> Tasks:
         return Tasks(block, self._n_jobs)
@@ -72,7 +75,8 @@ class Tasks:
         Their number is a power of two, which shares out evenly.
         """
         n_rows = self.n_rows
-        work = n_rows * (reducer.cycles_per_row(self.width) + 20 * self._n_coded)
+        others = 20 * self._n_coded + (2 + self.width / 8) * self._extra_targets
+        work = n_rows * (reducer.cycles_per_row(self.width) + others)
         if work < 2 * _SMALLEST_TASK and not self._n_expanded:
             return [slice(0, n_rows)] * (n_rows > 0)
         balanced = min(max(math.sqrt(work / _SMALLEST_TASK), work / _USUAL_TASK), _ENOUGH_TASKS)
@@ -169,7 +173,7 @@ class _Gathering(Pass[None]):
         self._encoder, n_rows = encoder, encoder.chunk.n_rows
         n_coded = len(encoder.design.categoricals) + (encoder.encoding.target == "labels")
         self._codes = np.empty((n_coded, n_rows), np.int32)
-        self._exists, self._dropped = np.zeros((2, n_rows), bool)
+        self._absent, self._dropped = np.zeros((2, n_rows), bool)
 
     def summarise(self, block: Block) -> None:
         start = block.first_row - self._encoder.offset
@@ -177,7 +181,9 @@ class _Gathering(Pass[None]):
         labels = () if block.labels is None else (block.labels,)
         for column, own in zip(self._codes, block.codes + labels, strict=True):
             column[rows] = own
-        self._exists[rows][slice(None) if block.rows is None else block.rows] = True
+        if block.rows is not None:
+            self._absent[rows] = True
+            self._absent[rows][block.rows] = False
         if block.dropped is not None:
             self._dropped[rows] = block.dropped
 
@@ -188,9 +194,9 @@ class _Gathering(Pass[None]):
 
     def result(self) -> Block:
         encoding, codes = self._encoder.encoding, tuple(self._codes)
-        block = self._encoder.views(slice(0, len(self._exists)))
+        block = self._encoder.views(slice(0, len(self._absent)))
         block.levels, block.classes = encoding.design.levels or (), encoding.classes or ()
         block.codes = codes[: len(block.levels)]
         block.labels = codes[-1] if encoding.target == "labels" else None
         block.dropped = self._dropped if self._dropped.any() else None
-        return block if self._exists.all() else block.select(np.flatnonzero(self._exists))
+        return block.select(np.flatnonzero(~self._absent)) if self._absent.any() else block

@@ -74,7 +74,7 @@ _blas = _SerialBlas()
 
 def serial_blas(order: int) -> contextlib.AbstractContextManager[None]:
     """For work on matrices of this order. BLAS uses no threads on small ones anyway."""
-    return _blas.hold() if order > 64 else contextlib.nullcontext()
+    return _blas.hold() if order > 24 else contextlib.nullcontext()
 
 
 def _after_fork() -> None:

@@ -164,3 +164,23 @@ def test_a_faint_target_does_not_cost_a_close_one_its_residual_sum(fit):
     X, y = copies(X, y)
     both = np.column_stack([y, np.random.default_rng(0).normal(size=len(y))])
     assert digits(fit(LinearRegression(), X, both).rss_[0], COPIES * exact.rss) >= 10
+
+
+@pytest.mark.parametrize("residual", [1e-2, 1e-3, 1e-4, 1e-5, 1e-9])
+@pytest.mark.parametrize(("weighted", "offset"), [(False, 0.0), (True, 0.0), (False, 1e6)])
+def test_targets_that_fit_closely_keep_their_residual_sums(residual, weighted, offset, exact_rows):
+    X, close, weights, exact = weak_problem((), residual, weighted, offset)
+    loose = close + np.random.default_rng(1).normal(size=len(X))
+    model = LinearRegression().fit(*copies(X, np.column_stack([loose, close]), weights))
+    assert not exact_rows
+    for k, own in enumerate([exact_least_squares(X, loose, weights), exact]):
+        assert digits(model.coef_[k], own.coef) >= 12
+        assert digits(model.rss_[k], COPIES * own.rss) >= 10
+
+
+@ignore_rank
+def test_a_float32_total_is_collinear_beside_well_separated_columns():
+    X, y = easy_problem(200_000, 12)
+    X = X.astype(np.float32)
+    assert LinearRegression().fit(X, y).rank_ == 12
+    assert LinearRegression().fit(np.column_stack([X, X.sum(axis=1)]), y).rank_ == 12
