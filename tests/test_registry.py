@@ -5,6 +5,7 @@ from pathlib import Path
 
 import fastlin
 from fastlin import registry
+from fastlin.cli.models import PARAMETERS
 
 
 def test_type_checkers_see_every_public_name():
@@ -18,3 +19,4 @@ def test_type_checkers_see_every_public_name():
 def test_every_flag_is_a_parameter_of_its_model():
     for name, entry in registry.MODELS.items():
         assert set(entry.flags.split()) <= getattr(fastlin, name)().get_params().keys()
+        assert set(entry.flags.split()) <= PARAMETERS.keys()

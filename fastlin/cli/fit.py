@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import fastlin
+from fastlin import registry
 from fastlin.cli import pictures
 from fastlin.cli.models import add_model_options, make_model, require_owner
 from fastlin.cli.reading import (
@@ -21,7 +22,7 @@ from fastlin.cli.reading import (
 )
 from fastlin.sources.chunk import Request
 
-_SUMMARISED = ("linear", "ridge", "logistic")
+_SUMMARISED = tuple(own.command for own in registry.MODELS.values() if own.has_summary)
 _CURES = {
     "C=inf": "--C inf",
     "fit LinearRegression": "use --model linear",

@@ -24,7 +24,7 @@ from fastlin.sources.chunk import Chunk, Coded, Notation, Part, Request, Times, 
 from fastlin.sources.spelling import refuse_numbers
 from fastlin.system.limits import memory_limit
 
-ALWAYS_ROOM, MAX_TERMS = 100, 20_000
+UNCHECKED_WIDTH, MAX_TERMS = 100, 20_000
 _BYTES_PER_PRODUCT = 128  # a solve holds about eight double-double matrices at once
 
 
@@ -34,7 +34,7 @@ class Input:
     basis: Basis | Categorical | None = None  # None: the columns are terms as they stand
     declared: LevelSet = ()  # an ordered categorical's levels; None for one whose name is withheld
     is_text: bool = False  # categorical only because it holds text
-    origin: Origin = ()  # of a polynomial, as `features.origins` explains
+    origin: Origin = ()  # of a polynomial, as `design.origins` explains
 
 
 @dataclass(frozen=True)
@@ -251,7 +251,7 @@ class Design:
         Before the levels are looked for, a table of plain columns may still turn out to be wide.
         """
         if not levels and (
-            self.n_numeric <= ALWAYS_ROOM or (levels is None and not self.n_expanded)
+            self.n_numeric <= UNCHECKED_WIDTH or (levels is None and not self.n_expanded)
         ):
             return
         levels = levels or ()

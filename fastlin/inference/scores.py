@@ -22,7 +22,7 @@ from fastlin.system.threads import merge_optional
 
 
 @dataclass(slots=True)
-class Misses:
+class RowErrors:
     """How a fit misses the rows of one block. A row's score is weight * residuals * [1, terms]."""
 
     residuals: np.ndarray  # (rows, scores)
@@ -34,7 +34,7 @@ class Misses:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Finds the `Misses` of a regression. Other models override `misses`."""
+    """Finds the `RowErrors` of a regression. Other models override `errors`."""
 
     fitted: LinearMap
     target: int = 0
@@ -43,21 +43,21 @@ class Residuals:
     unit: float = 1.0  # residuals are multiplied by it, and weights by the next, to stay in range
     weight_unit: float = 1.0
 
-    def of(self, block: Block) -> Misses:
+    def of(self, block: Block) -> RowErrors:
         weights = block.weigh_classes(self.factors).weights
         unit = np.float64(self.weight_unit)
-        return self.misses(
+        return self.errors(
             block, np.full(block.length, unit) if weights is None else weights * unit
         )
 
-    def misses(self, block: Block, weights: np.ndarray) -> Misses:
+    def errors(self, block: Block, weights: np.ndarray) -> RowErrors:
         y = target_columns(block, self.n_targets)[:, self.target, None]
         residuals = self.fitted(block)
         np.subtract(y, residuals, out=residuals)
         residuals *= self.unit
         if not np.isfinite(block.existing(residuals)).all():
             raise NotFinite
-        return Misses(residuals, weights)
+        return RowErrors(residuals, weights)
 
 
 @dataclass(slots=True)
@@ -78,26 +78,26 @@ class _ScoresPass(Pass[Totals[State]]):
     residuals: Residuals
     frequencies: bool  # a row of weight w is w rows
 
-    def _scatter(self, block: Block, misses: Misses) -> State:
+    def _scatter(self, block: Block, errors: RowErrors) -> State:
         raise NotImplementedError
 
     def _merge_scatters(self, a: State, b: State) -> State:
         raise NotImplementedError
 
     def summarise(self, block: Block) -> Totals[State]:
-        misses = self.residuals.of(block)
+        errors = self.residuals.of(block)
         swapped = replace(  # float64 sums serve, since nothing is solved from them
             block.weigh_classes(self.residuals.factors),
-            features=[misses.residuals],
+            features=[errors.residuals],
             targets=block.features,
             low=(),
         )
         totals: Totals[State] = Totals(block.length, MomentsPass("cholesky").summarise(swapped))
-        totals.deviance = misses.deviance
-        if misses.separated is not None:
-            block = block.select(block.existing_rows()[~block.existing(misses.separated)])
+        totals.deviance = errors.deviance
+        if errors.separated is not None:
+            block = block.select(block.existing_rows()[~block.existing(errors.separated)])
         if block.n_rows:
-            totals.scatter = self._scatter(block, misses)
+            totals.scatter = self._scatter(block, errors)
             counted = self.frequencies and block.weights is not None
             totals.n_obs = block.existing_weights().sum(dtype=float) if counted else block.n_rows
         return totals
@@ -125,9 +125,9 @@ class RowScoresPass(_ScoresPass[list[Moments | None]]):
     leverage: Leverage | None = None
     power: float = 0  # scores are divided by (1 - leverage) to this power
 
-    def _scatter(self, block: Block, misses: Misses) -> list[Moments | None]:
+    def _scatter(self, block: Block, errors: RowErrors) -> list[Moments | None]:
         with np.errstate(all="ignore"):  # rows that do not exist may hold anything
-            gains = misses.weights
+            gains = errors.weights
             if self.frequencies or self.leverage:
                 own_weights = gains / self.residuals.weight_unit  # of one row that a row counts
             if self.frequencies:
@@ -135,10 +135,10 @@ class RowScoresPass(_ScoresPass[list[Moments | None]]):
                 own_weights = own_weights / counts
                 gains = own_weights * np.sqrt(counts * self.residuals.weight_unit)
             if self.leverage:
-                room = 1 - own_weights * misses.variances * self.leverage.of(block)
+                room = 1 - own_weights * errors.variances * self.leverage.of(block)
                 require_leverage_below_one(block, room, "HC2 and HC3", "use HC1")
                 gains = gains / room**self.power
-            scores = (misses.residuals * gains[:, None]).T
+            scores = (errors.residuals * gains[:, None]).T
             squares = [
                 (own + other if j < k else own) ** 2
                 for k, own in enumerate(scores)
@@ -157,7 +157,7 @@ class ClusterScoresPass(_ScoresPass[ClusterSums]):
     centre: np.ndarray
     groups: str | Part  # the name of one of the blocks' extras, or a value for every row
 
-    def _scatter(self, block: Block, misses: Misses) -> ClusterSums:
+    def _scatter(self, block: Block, errors: RowErrors) -> ClusterSums:
         groups, rows = self._groups_of(block), block.existing_rows()
         codes, ids = number_clusters(groups if block.rows is None else groups[rows])
         if codes.min() < 0:
@@ -172,9 +172,9 @@ class ClusterScoresPass(_ScoresPass[ClusterSums]):
         scaling = np.array([np.ones(reader.width), np.append(0.0, self.centre[layout.numeric])])
         placement = np.array([1 + layout.level_terms, layout.level_values], np.int64)
         terms, places = (scaling, block.level_table(), placement), np.append(0, 1 + layout.numeric)
-        sums = np.zeros((len(ids), misses.residuals.shape[1], 1 + layout.n_terms))
+        sums = np.zeros((len(ids), errors.residuals.shape[1], 1 + layout.n_terms))
         with np.errstate(all="ignore"):
-            scores = misses.residuals * misses.weights[:, None]
+            scores = errors.residuals * errors.weights[:, None]
         kernels.add_cluster_scores(
             reader.table, terms, places, clusters, scores, reader.panel(), sums
         )

@@ -27,10 +27,11 @@ CONVERGED, DIVERGED, STALLED, EXHAUSTED = range(6, 10)
 THETA, GRADIENT, STEP, TRIAL, TRIAL_GRADIENT, WORK, BEFORE, UNMOVED, UNIT, MOVES = range(10)
 # The entries of `numbers`. DOUBT is the least multiple of a step that the error is taken to be.
 # ROUGH says that the curvature has at best the Hessian's shape. COST is a Hessian's, in sweeps.
-LOSS, CURRENT_LOSS, DOUBT, ROUGH, ANSWER, COST, ITERATIONS, BENDS = range(8)
+# From CURVATURES on come L-BFGS's s'y for each remembered step, and its working values.
+LOSS, CURRENT_LOSS, DOUBT, ROUGH, ANSWER, COST, ITERATIONS, CURVATURES = range(8)
 
 MEMORY = 40
-N_VECTORS, N_NUMBERS = MOVES + 2 * MEMORY, BENDS + 2 * MEMORY
+N_VECTORS, N_NUMBERS = MOVES + 2 * MEMORY, CURVATURES + 2 * MEMORY
 HESSIAN_DOUBT = 0.1
 _CHEAP_STEPS = 10  # with a rough curvature, this many count as one iteration
 _SUFFICIENT_DECREASE, _AFTER_SHORTENING = 1e-4, 0.4  # Armijo's constant
@@ -152,7 +153,9 @@ def _first_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> None:
     _copy(vectors, WORK, GRADIENT)
     for age in range(min(n_steps, MEMORY)):
         k = 2 * ((n_steps - 1 - age) % MEMORY)
-        numbers[BENDS + k + 1] = amount = _dot(vectors, MOVES + k, WORK) / numbers[BENDS + k]
+        numbers[CURVATURES + k + 1] = amount = (
+            _dot(vectors, MOVES + k, WORK) / numbers[CURVATURES + k]
+        )
         _combine(vectors, WORK, WORK, -amount, MOVES + k + 1)
 
 
@@ -164,7 +167,10 @@ def _second_loop(vectors: np.ndarray, numbers: np.ndarray, n_steps: int, gain: f
         step[i] = -gain * work[i]
     for remembered in range(max(n_steps - MEMORY, 0), n_steps):
         k = 2 * (remembered % MEMORY)
-        amount = numbers[BENDS + k + 1] + _dot(vectors, MOVES + k + 1, STEP) / numbers[BENDS + k]
+        amount = (
+            numbers[CURVATURES + k + 1]
+            + _dot(vectors, MOVES + k + 1, STEP) / numbers[CURVATURES + k]
+        )
         _combine(vectors, STEP, STEP, -amount, MOVES + k)
 
 
@@ -182,7 +188,7 @@ def _remember(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> tuple[i
     if bend > 0:
         _copy(vectors, MOVES + k, WORK)
         _copy(vectors, MOVES + k + 1, BEFORE)
-        numbers[BENDS + k] = bend
+        numbers[CURVATURES + k] = bend
     return n_steps + (bend > 0), stuck
 
 
@@ -212,7 +218,7 @@ def minimise(
         if n_steps and numbers[ROUGH]:  # fit the curvature's size to the latest step
             _copy(vectors, WORK, MOVES + newest + 1)
             yield SOLVE
-            gain = numbers[BENDS + newest] / _dot(vectors, MOVES + newest + 1, WORK)
+            gain = numbers[CURVATURES + newest] / _dot(vectors, MOVES + newest + 1, WORK)
         _first_loop(vectors, numbers, n_steps)
         yield SOLVE
         _second_loop(vectors, numbers, n_steps, gain)

@@ -20,7 +20,7 @@ from fastlin.rows.passes import Rows
 
 
 @dataclass(frozen=True)
-class Problem:
+class Specification:
     layout: Layout
     n_rows: int
     class_weights: np.ndarray  # each class's total, with its factor; all positive
@@ -33,7 +33,7 @@ class Problem:
 class Coordinates:
     """The standardised terms, and which of them take part."""
 
-    def __init__(self, problem: Problem, moments: Moments, rows: Rows | None = None) -> None:
+    def __init__(self, problem: Specification, moments: Moments, rows: Rows | None = None) -> None:
         """The rows are read only to see whether a column that may be noise tells classes apart."""
         self._problem, self._rows = problem, rows
         self.has_suspects = False  # known once `factor` is

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastlin.linalg import blocked
-from fastlin.models.glm.coordinates import Coordinates, Problem
+from fastlin.models.glm.coordinates import Coordinates, Specification
 from fastlin.models.glm.newton import Curvature
 from fastlin.rows.block import Block
 
@@ -17,12 +17,12 @@ _ROUGH_DOUBT = 30.0
 _Solve = Callable[[np.ndarray], np.ndarray]
 
 
-def rough_curvature(problem: Problem, at: Coordinates) -> Curvature:
+def rough_curvature(problem: Specification, coordinates: Coordinates) -> Curvature:
     """The Hessian as if each class were as likely in every row: share_k * E[x x'] + penalty."""
-    shares, free = problem.class_weights / problem.class_weights.sum(), at.free
-    penalty = at.penalty[free] * (1 if problem.multinomial else 2)
-    second_moments = at.second_moments() if at.has_products else None
-    means, variances = at.mean_and_variance()
+    shares, free = problem.class_weights / problem.class_weights.sum(), coordinates.free
+    penalty = coordinates.penalty[free] * (1 if problem.multinomial else 2)
+    second_moments = coordinates.second_moments() if coordinates.has_products else None
+    means, variances = coordinates.mean_and_variance()
     # Classes whose shares lie within a factor of four have one factorisation between them.
     bands, solvers = np.floor(np.log(shares.max() / shares) / math.log(4)), []
     for band in np.unique(bands):
@@ -43,7 +43,11 @@ def rough_curvature(problem: Problem, at: Coordinates) -> Curvature:
         step[:, free] = moves[1:] - moves[0]
         return step
 
-    doubt = _ROUGH_DOUBT if at.has_products else max(unseen_weakness(problem, at), _ROUGH_DOUBT)
+    doubt = (
+        _ROUGH_DOUBT
+        if coordinates.has_products
+        else max(unseen_weakness(problem, coordinates), _ROUGH_DOUBT)
+    )
     return Curvature(solve, doubt, is_rough=True)
 
 
@@ -64,11 +68,13 @@ def _uncorrelated(means: np.ndarray, variances: np.ndarray, has_intercept: bool)
     return solve
 
 
-def unseen_weakness(problem: Problem, at: Coordinates) -> float:
+def unseen_weakness(problem: Specification, coordinates: Coordinates) -> float:
     """How much flatter than a single column some direction may be. Only the penalty limits it."""
     shares = problem.class_weights / problem.class_weights.sum()
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float((shares.max() / 2 * at.mean_and_variance()[1] / at.penalty[1:]).max())
+        return float(
+            (shares.max() / 2 * coordinates.mean_and_variance()[1] / coordinates.penalty[1:]).max()
+        )
 
 
 def look_uncorrelated(sample: Block) -> bool:

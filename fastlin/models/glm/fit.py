@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.minimum_norm import leaves_intercept_open, undetermined
-from fastlin.models.glm.coordinates import Coordinates, Problem
+from fastlin.models.glm.coordinates import Coordinates, Specification
 from fastlin.models.glm.curvature import look_uncorrelated, rough_curvature, unseen_weakness
 from fastlin.models.glm.newton import Curvature, Minimum, Outcome, minimise
 from fastlin.models.glm.objective import LogisticObjective
@@ -25,6 +25,11 @@ from fastlin.system.blas import serial_blas
 _SAMPLE_BYTES = 16 << 20
 _ROWS_PER_UNKNOWN = 20  # in a sample that is worth drawing
 _SAMPLED_DOUBT = 3.0
+_PREVIEW_TOLERANCE, _PREVIEW_STEPS = 0.3, 8  # a sample's optimum is itself no nearer
+# In gradient sweeps. A cheap Hessian beats any stand-in, and an affordable one beats a poor one.
+_CHEAP_HESSIAN, _AFFORDABLE_HESSIAN = 0.5, 3.0
+_NAMED_SHARE = 0.15  # of the leading term's part in a separation
+_TRUSTED_CONDITION = 1e4  # of a float64 Hessian, for standard errors
 _COSTLY_PRODUCTS = 300  # terms, from which cross-products cost more sweeps than they may save
 _MOST_UNSEEN_WEAKNESS = 1e5
 _NO_TERMS = np.zeros(0, np.int64)
@@ -64,26 +69,36 @@ class LogisticFit:
 
 
 def fit_logistic(
-    rows: Rows, problem: Problem, tol: float, max_iter: int, start: LinearMap | None = None
+    rows: Rows, problem: Specification, tol: float, max_iter: int, start: LinearMap | None = None
 ) -> LogisticFit:
     """Start from a fit to a sample where the rows are many, and finish on all of them."""
     with serial_blas(len(problem.class_weights) * problem.layout.n_terms):
         sample, n_sampled = _draw_sample(rows, problem)
-        at = _coordinates(sample, problem, None) if sample else _without_products(rows, problem)
-        representative = sample and at and at.factor.rank == problem.layout.n_terms
+        coordinates = (
+            _coordinates(sample, problem, None) if sample else _without_products(rows, problem)
+        )
+        representative = (
+            sample and coordinates and coordinates.factor.rank == problem.layout.n_terms
+        )
         # Only all the rows can tell whether a column is noise.
-        if at is None or (sample and (not representative or at.has_suspects)):
-            at = _coordinates(rows, problem, problem.factors)
-        objective = LogisticObjective(problem, rows, at)
-        theta = _starting_point(problem, at, start)
-        curvature = rough_curvature(problem, at) if objective.hessian_cost > 0.5 else None
+        if coordinates is None or (sample and (not representative or coordinates.has_suspects)):
+            coordinates = _coordinates(rows, problem, problem.factors)
+        objective = LogisticObjective(problem, rows, coordinates)
+        theta = _starting_point(problem, coordinates, start)
+        curvature = (
+            rough_curvature(problem, coordinates)
+            if objective.hessian_cost > _CHEAP_HESSIAN
+            else None
+        )
         if sample and start is None and n_sampled >= _ROWS_PER_UNKNOWN * theta.size / 2:
             sampled = replace(problem, n_rows=n_sampled, factors=None)
-            preview = LogisticObjective(sampled, sample, at)
-            found = minimise(preview, theta, curvature, tol=0.3, max_iter=8)
+            preview = LogisticObjective(sampled, sample, coordinates)
+            found = minimise(preview, theta, curvature, _PREVIEW_TOLERANCE, _PREVIEW_STEPS)
             if found.outcome == "converged":
                 theta = found.theta
-                if objective.hessian_cost < (0.5 if representative else 3):
+                if objective.hessian_cost < (
+                    _CHEAP_HESSIAN if representative else _AFFORDABLE_HESSIAN
+                ):
                     curvature = None
                 elif representative and preview.hessian_cost < math.inf:
                     latest = preview.curvature or preview.evaluate(theta, hessian=True).curvature
@@ -91,9 +106,11 @@ def fit_logistic(
                     curvature = Curvature(latest.solve, _SAMPLED_DOUBT)
         cold = None
         if sample or start:
-            cold = _starting_point(problem, at, None), _loss_without_slopes(problem)
-        minimum = minimise(objective, theta, curvature, tol, max_iter, not at.is_penalised, cold)
-        unchecked = not at.is_penalised and objective.hessian_cost == math.inf
+            cold = _starting_point(problem, coordinates, None), _loss_without_slopes(problem)
+        minimum = minimise(
+            objective, theta, curvature, tol, max_iter, not coordinates.is_penalised, cold
+        )
+        unchecked = not coordinates.is_penalised and objective.hessian_cost == math.inf
         if (
             unchecked
             and minimum.outcome != "diverged"
@@ -107,7 +124,7 @@ def fit_logistic(
         return _result(objective, minimum, limit)
 
 
-def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
+def _draw_sample(rows: Rows, problem: Specification) -> tuple[Rows | None, int]:
     """Rare classes get more than their share of it."""
     layout = problem.layout
     size = min(problem.n_rows // 16, _SAMPLE_BYTES // (8 * len(layout.numeric) + 32))
@@ -117,14 +134,14 @@ def _draw_sample(rows: Rows, problem: Problem) -> tuple[Rows | None, int]:
     return rows.holding(block), block.n_rows
 
 
-def _draw(rows: Rows, problem: Problem, size: int) -> Block:
+def _draw(rows: Rows, problem: Specification, size: int) -> Block:
     weights, factors = problem.class_weights, 1.0 if problem.factors is None else problem.factors
     shares = np.sqrt(weights) / np.sqrt(weights).sum()
     block = joined(rows.reduce(DrawPass(size * shares / weights * factors)) or [])
     return block.weigh_classes(problem.factors)
 
 
-def _without_products(rows: Rows, problem: Problem) -> Coordinates | None:
+def _without_products(rows: Rows, problem: Specification) -> Coordinates | None:
     """For many columns that look uncorrelated, with a penalty to make up for any that are not."""
     layout = problem.layout
     if layout.n_terms < _COSTLY_PRODUCTS or layout.has_levels or not rows.in_memory:
@@ -135,44 +152,50 @@ def _without_products(rows: Rows, problem: Problem) -> Coordinates | None:
         return None
     margins = rows.reduce(FeaturesPass("cholesky", factors=problem.factors, squares_only=True))
     assert margins is not None
-    at = Coordinates(problem, margins)
-    return at if unseen_weakness(problem, at) <= _MOST_UNSEEN_WEAKNESS else None
+    coordinates = Coordinates(problem, margins)
+    return coordinates if unseen_weakness(problem, coordinates) <= _MOST_UNSEEN_WEAKNESS else None
 
 
-def _coordinates(rows: Rows, problem: Problem, factors: np.ndarray | None) -> Coordinates:
+def _coordinates(rows: Rows, problem: Specification, factors: np.ndarray | None) -> Coordinates:
     moments = rows.reduce(MomentsPass() if factors is None else FeaturesPass(factors=factors))
     assert moments is not None
     return Coordinates(problem, moments.expanded(problem.layout), rows)
 
 
-def _starting_point(problem: Problem, at: Coordinates, start: LinearMap | None) -> np.ndarray:
+def _starting_point(
+    problem: Specification, coordinates: Coordinates, start: LinearMap | None
+) -> np.ndarray:
     weights = problem.class_weights
-    theta = np.zeros((len(weights) - 1, len(at.unit)))
+    theta = np.zeros((len(weights) - 1, len(coordinates.unit)))
     if start is None:
         theta[:, 0] = np.log(weights[1:] / weights[0])
     else:
-        theta[:, 0] = start.offset + start.coef @ (at.centre - start.centre)
-        theta[:, 1:] = start.coef / at.unit[1:]
-    return theta * at.free
+        theta[:, 0] = start.offset + start.coef @ (coordinates.centre - start.centre)
+        theta[:, 1:] = start.coef / coordinates.unit[1:]
+    return theta * coordinates.free
 
 
-def _loss_without_slopes(problem: Problem) -> float:
+def _loss_without_slopes(problem: Specification) -> float:
     shares = problem.class_weights / problem.class_weights.sum()
     return -shares @ np.log(shares) if problem.fit_intercept else math.log(len(shares))
 
 
 def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None) -> LogisticFit:
-    at, problem, theta = objective.at, objective.problem, minimum.theta
-    coef, open_terms, separating = theta[:, 1:] * at.unit[1:], _NO_TERMS, _NO_TERMS
+    coordinates, problem, theta = objective.coordinates, objective.problem, minimum.theta
+    coef, open_terms, separating = theta[:, 1:] * coordinates.unit[1:], _NO_TERMS, _NO_TERMS
     offset = theta[:, 0]
     if minimum.outcome == "diverged":
-        separating = np.flatnonzero(objective.separating >= 0.15 * objective.separating.max())
-    if not at.is_penalised and len(dropped := at.factor.dropped):
-        combination = at.factor.dependencies()
+        separating = np.flatnonzero(
+            objective.separating >= _NAMED_SHARE * objective.separating.max()
+        )
+    if not coordinates.is_penalised and len(dropped := coordinates.factor.dropped):
+        combination = coordinates.factor.dependencies()
         basic, open_terms = coef, undetermined(dropped, combination)
-        coef = at.shortest(basic, combination)
-        offset = offset + (basic - coef) @ (at.mean - at.centre)
-        if leaves_intercept_open(at.factor, at.mean * at.scale, at.weight):
+        coef = coordinates.shortest(basic, combination)
+        offset = offset + (basic - coef) @ (coordinates.mean - coordinates.centre)
+        if leaves_intercept_open(
+            coordinates.factor, coordinates.mean * coordinates.scale, coordinates.weight
+        ):
             open_terms = np.append(-1, open_terms)
         copies = combination.any(axis=1) & ~np.delete(combination, separating, axis=1).any(axis=1)
         separating = np.union1d(separating, dropped[copies])
@@ -182,14 +205,14 @@ def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None)
     if factor:
         rows = factor.whitener()
         rows = np.vstack([rows, limit.flat_direction()]) if limit else rows
-        root = _in_users_units(rows, at, len(theta)) / math.sqrt(total)
+        root = _in_users_units(rows, coordinates, len(theta)) / math.sqrt(total)
         condition = float(factor.pivots().min(initial=1) ** -0.5)
     last = minimum.point.theta
-    loss = minimum.point.loss - np.vdot(objective.coupling @ last * at.penalty, last) / 2
+    loss = minimum.point.loss - np.vdot(objective.coupling @ last * coordinates.penalty, last) / 2
     return LogisticFit(
         coef=coef,
         offset=offset,
-        centre=at.centre,
+        centre=coordinates.centre,
         outcome=minimum.outcome,
         n_iter=minimum.n_iter,
         log_likelihood=-loss * total,
@@ -204,16 +227,20 @@ def _result(objective: LogisticObjective, minimum: Minimum, limit: Limit | None)
 
 def _hessian_factor(objective: LogisticObjective, minimum: Minimum) -> Cholesky | None:
     """At a maximum of the likelihood, if the Hessian is small enough to hold."""
-    if minimum.outcome != "converged" or objective.at.is_penalised or objective.hessian is None:
+    if (
+        minimum.outcome != "converged"
+        or objective.coordinates.is_penalised
+        or objective.hessian is None
+    ):
         return None
-    if objective.condition > 1e4 and objective.use_precise_sums():
+    if objective.condition > _TRUSTED_CONDITION and objective.use_precise_sums():
         objective.evaluate(minimum.theta, hessian=True)
     hessian = objective.hessian
     return Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
 
 
-def _in_users_units(rows: np.ndarray, at: Coordinates, n_scores: int) -> np.ndarray:
+def _in_users_units(rows: np.ndarray, coordinates: Coordinates, n_scores: int) -> np.ndarray:
     """From vectors of the free, standardised unknowns to each class's offset and coef in turn."""
-    full = np.zeros((len(rows), n_scores * len(at.unit)))
-    full[:, np.tile(at.free, n_scores)] = rows
-    return full * np.tile(at.unit, n_scores)
+    full = np.zeros((len(rows), n_scores * len(coordinates.unit)))
+    full[:, np.tile(coordinates.free, n_scores)] = rows
+    return full * np.tile(coordinates.unit, n_scores)

@@ -28,7 +28,7 @@ from fastlin.estimator.reading import as_source
 from fastlin.inference.scores import Residuals
 from fastlin.inference.summary import Summary, critical_value
 from fastlin.inference.tables import SummaryRequest
-from fastlin.models.glm.coordinates import Problem
+from fastlin.models.glm.coordinates import Specification
 from fastlin.models.glm.fit import LogisticFit, fit_logistic
 from fastlin.models.glm.recession import OutsideSeparation
 from fastlin.models.glm.table import (
@@ -141,7 +141,7 @@ class LogisticRegression(ProbabilisticClassifier, Inference):
                 skip_other_classes=True,
             )
         n_rows = census.n_rows if factors.all() else (sweep.reduce(CensusPass()) or census).n_rows
-        problem = Problem(
+        problem = Specification(
             design.layout,
             n_rows,
             weights[present],

@@ -18,7 +18,7 @@ from fastlin.kernels import glm
 from fastlin.linalg import blocked
 from fastlin.linalg.cholesky import Cholesky, noise_floor
 from fastlin.linalg.double_double import DoubleDouble
-from fastlin.models.glm.coordinates import Coordinates, Problem
+from fastlin.models.glm.coordinates import Coordinates, Specification
 from fastlin.models.glm.newton import Curvature, Point
 from fastlin.models.glm.passes import LikelihoodPass, LikelihoodSums
 from fastlin.models.glm.recession import LimitPass, MarginsPass, ScoreSizes, UncertaintyPass
@@ -27,11 +27,14 @@ from fastlin.prediction.linear import LinearMap
 from fastlin.rows.passes import Rows
 
 MAX_HESSIAN = 2_000  # unknowns, with more than two classes
+_MOST_CONDITION = 1e9  # of a float64 Hessian, for a step
+_LEAST_CURVATURE = 1e-26  # as a share of the diagonal
+_SETTLED_MARGIN = 12.0  # in log-odds
 
 
 class LogisticObjective:
-    def __init__(self, problem: Problem, rows: Rows, coordinates: Coordinates) -> None:
-        self.problem, self.rows, self.at = problem, rows, coordinates
+    def __init__(self, problem: Specification, rows: Rows, coordinates: Coordinates) -> None:
+        self.problem, self.rows, self.coordinates = problem, rows, coordinates
         self.factors, self.n_scores = problem.factors, len(problem.class_weights) - 1
         self.precise = self._is_finite = False
         self._family = Binomial if self.n_scores == 1 else Multinomial
@@ -71,8 +74,16 @@ class LogisticObjective:
         return self._scores
 
     def evaluate(self, theta: np.ndarray, hessian: bool) -> Point:
-        settings = self.factors, self._weight_scale, hessian, self.precise, self._is_finite
-        sums = self.rows.reduce(LikelihoodPass(self._family, self.scores(theta), *settings))
+        likelihood = LikelihoodPass(
+            self._family,
+            self.scores(theta),
+            self.factors,
+            self._weight_scale,
+            hessian=hessian,
+            precise=self.precise,
+            may_overflow=self._is_finite,
+        )
+        sums = self.rows.reduce(likelihood)
         assert sums is not None
         if sums.loss == math.inf:
             return Point(theta, math.inf, np.zeros(theta.shape), None)
@@ -82,24 +93,24 @@ class LogisticObjective:
             self.precise = True
             return self.evaluate(theta, hessian)
         self.curvature = curvature or self.curvature
-        pull = self.coupling.dot(theta) * self.at.penalty
+        pull = self.coupling.dot(theta) * self.coordinates.penalty
         loss, gradient = sums.loss + float(np.vdot(pull, theta)) / 2, self._gradient(sums) + pull
         return Point(
-            theta, loss, gradient if self._all_free else gradient * self.at.free, curvature
+            theta, loss, gradient if self._all_free else gradient * self.coordinates.free, curvature
         )
 
     def _gradient(self, sums: LikelihoodSums) -> np.ndarray:
-        layout, at = self.problem.layout, self.at
+        layout, coordinates = self.problem.layout, self.coordinates
         if sums.residuals:
-            gram, gain = at.about_centre(sums.residuals[0].expanded(layout))
-            m = len(at.unit)
+            gram, gain = coordinates.about_centre(sums.residuals[0].expanded(layout))
+            m = len(coordinates.unit)
             return gram.rounded[m:, :m] * gain[:m] * gain[m:, None]
         if not layout.has_levels:
             return sums.gradient
         total, numeric = sums.gradient[:, :1], sums.gradient[:, 1:]
-        slopes = layout.gather(numeric / at.unit[1 + layout.numeric], sums.level_gradient)
-        slopes -= total * layout.levels_only(at.centre)
-        return np.hstack([total, slopes * at.unit[1:]])
+        slopes = layout.gather(numeric / coordinates.unit[1 + layout.numeric], sums.level_gradient)
+        slopes -= total * layout.levels_only(coordinates.centre)
+        return np.hstack([total, slopes * coordinates.unit[1:]])
 
     def _curvature(self, sums: LikelihoodSums) -> Curvature | None:
         """The factorised Hessian, or None if it needs more precise sums."""
@@ -107,7 +118,7 @@ class LogisticObjective:
         hessian = self._assemble(np.array(pairs) if pairs else sums.curvatures)
         if self.precise:
             # Dropping a direction without curvature would hide a slope along it.
-            hessian = hessian + np.diag(1e-26 * hessian.rounded.diagonal())
+            hessian = hessian + np.diag(_LEAST_CURVATURE * hessian.rounded.diagonal())
             factor = Cholesky(hessian, noise_floor(hessian.rounded.diagonal(), tolerance=1e-14))
             self.hessian, self.condition = hessian, 1 / factor.pivots().min(initial=1)
 
@@ -118,7 +129,7 @@ class LogisticObjective:
             self.condition = math.inf
             if blocked.factorise(lower):
                 self.condition = max([1.0, *(squares / lower.diagonal() ** 2).tolist()])
-            if self.condition > 1e9:
+            if self.condition > _MOST_CONDITION:
                 return None
             self.hessian = hessian
 
@@ -139,30 +150,32 @@ class LogisticObjective:
         assert self.precise
         reducer = LimitPass(self.scores(theta), self.factors, self._weight_scale)
         pairs = self.rows.reduce(reducer) or []
-        nothing = DoubleDouble.zeros(len(self.at.unit), len(self.at.unit))
+        nothing = DoubleDouble.zeros(len(self.coordinates.unit), len(self.coordinates.unit))
         scatters = [self._standardised(pair) if pair else nothing for pair in pairs]
         return self._assemble(np.array([own.parts for own in scatters]))
 
     def _standardised(self, moments: Moments) -> DoubleDouble:
-        gram, gain = self.at.about_centre(moments.expanded(self.problem.layout))
+        gram, gain = self.coordinates.about_centre(moments.expanded(self.problem.layout))
         return gram[:, :-1].scaled(gain * gain[:, None])
 
     def _assemble(self, pairs: np.ndarray) -> DoubleDouble:
         """The lower triangle for the free unknowns. `pairs` is as `glm.likelihood` sums it."""
         hessian = np.zeros((2, len(self._free), len(self._free)))
-        glm.assemble(pairs, self.coupling, self.at.penalty, self._places, hessian)
+        glm.assemble(pairs, self.coupling, self.coordinates.penalty, self._places, hessian)
         return DoubleDouble(hessian)
 
     def find_recession(self, theta: np.ndarray, step: np.ndarray) -> bool:
         """Separation: along some direction no row's own class loses ground, and some gain."""
-        if self.at.is_penalised:
+        if self.coordinates.is_penalised:
             return False
         for direction in step, theta:
             margins = self.rows.reduce(MarginsPass(self.scores(direction)))
             if margins and margins[1] > 0.1 and margins[0] >= -1e-11 * margins[1]:
                 # Beside a far outlier's gain any loss looks small, so judge each row by itself too.
                 direction = direction * (np.abs(direction) > 1e-9 * np.abs(direction).max())
-                sizes = ScoreSizes(self.problem.layout, direction * self.at.unit, self.at.centre)
+                sizes = ScoreSizes(
+                    self.problem.layout, direction * self.coordinates.unit, self.coordinates.centre
+                )
                 margins = self.rows.reduce(MarginsPass(self.scores(direction), sizes))
                 if margins and margins[0] >= -1e-8:
                     self.separating = np.abs(direction[:, 1:]).max(axis=0)
@@ -171,21 +184,22 @@ class LogisticObjective:
 
     def find_flat_directions(self, theta: np.ndarray) -> bool:
         """Separation without a Hessian: some direction varies only where a class is settled."""
-        scores, at = self.scores(theta), self.at
+        scores, coordinates = self.scores(theta), self.coordinates
         margins = self.rows.reduce(MarginsPass(scores))
-        if not margins or margins[1] < 12:  # no probability is small enough
+        if not margins or margins[1] < _SETTLED_MARGIN:
             return False
-        everyone, strength = at.second_moments(), np.zeros(len(at.unit))
+        everyone, strength = coordinates.second_moments(), np.zeros(len(coordinates.unit))
         for k in range(self.n_scores + 1):
             moments = self.rows.reduce(
                 UncertaintyPass(scores=scores, of_class=k, factors=self.factors)
             )
             assert moments is not None
-            own = at.second_moments(moments.expanded(self.problem.layout))
+            own = coordinates.second_moments(moments.expanded(self.problem.layout))
             values, axes = linalg.eigh(own, everyone)
             flat = np.abs(axes[:, values < 1e-7])
-            strength[at.free] = np.maximum(
-                strength[at.free], (flat / flat.max(axis=0, initial=0)).max(axis=1, initial=0)
+            strength[coordinates.free] = np.maximum(
+                strength[coordinates.free],
+                (flat / flat.max(axis=0, initial=0)).max(axis=1, initial=0),
             )
         if margins[0] > 0:  # every row is on its own class's side
             strength = np.abs(theta).max(axis=0)

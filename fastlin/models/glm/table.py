@@ -12,7 +12,7 @@ from fastlin.design.categories import listing
 from fastlin.design.design import Design
 from fastlin.inference.covariance import Covariance, lengths
 from fastlin.inference.fitted_rows import FittedRows
-from fastlin.inference.scores import Misses, Residuals
+from fastlin.inference.scores import Residuals, RowErrors
 from fastlin.inference.summary import Summary
 from fastlin.inference.tables import (
     PENALISED,
@@ -174,11 +174,11 @@ class ClassResiduals(Residuals):
 
     flat: FlatDirection | None = None  # of a separated fit
 
-    def misses(self, block: Block, weights: np.ndarray) -> Misses:
+    def errors(self, block: Block, weights: np.ndarray) -> RowErrors:
         assert block.labels is not None
         labels, logs = block.labels, self.fitted.giving(outputs.LOG_PROBABILITY)(block)
         own, p = logs[np.arange(len(logs)), np.maximum(labels, 0)], np.exp(logs)
-        return Misses(
+        return RowErrors(
             residuals=(labels[:, None] == np.arange(1, p.shape[1])) - p[:, 1:],
             weights=weights,
             variances=p[:, 0] * p[:, 1],

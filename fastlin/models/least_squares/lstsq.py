@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlin.design.design import ALWAYS_ROOM
+from fastlin.design.design import UNCHECKED_WIDTH
 from fastlin.kernels import gram, regression, states
 from fastlin.kernels.levels import NO_LEVELS
 from fastlin.kernels.panel import Reader, scratch
@@ -29,7 +29,7 @@ from fastlin.sources.memory.arrays import ArraySource, as_array, is_frame
 from fastlin.system.threads import require_jobs, using_threads
 
 _REQUEST = Request()
-_FEW_PRODUCTS = 1 << 21
+_MOST_UNPLANNED_PRODUCTS = 1 << 21
 _LEAST_PIVOT = 1e-6  # as a share of length: columns nearer to dependence may need centring
 
 
@@ -92,7 +92,7 @@ def _if_small(
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray] | None:
     """Planning tasks and shifts would cost more than the sums. None if the columns need them."""
     (n, p), width = a.shape, 1 + a.shape[1] + b.size // len(b)
-    if width > ALWAYS_ROOM or n * width**2 > _FEW_PRODUCTS:
+    if width > UNCHECKED_WIDTH or n * width**2 > _MOST_UNPLANNED_PRODUCTS:
         return None
     reader, scaling = Reader([a, b], n), gram.unit_scaling(width)
     slots = scratch("slots", gram.slot_size(reader, exact=True))[None]
@@ -121,7 +121,7 @@ def _fit(
     in_place: bool,
 ) -> LeastSquaresFit:
     def total(reducer: MomentsPass) -> Any:
-        if in_place and a.shape[1] <= ALWAYS_ROOM:
+        if in_place and a.shape[1] <= UNCHECKED_WIDTH:
             with contextlib.suppress(NotFinite):  # a sweep will say where
                 return Tasks(Block(len(a), [a], [b]), n_jobs).reduce(reducer)
         sweep = Sweep.discovering(ArraySource(a, b), _REQUEST, "lstsq", None, n_jobs)

@@ -36,7 +36,7 @@ def column_space(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal rows that span a's columns apart from noise, and a in their coordinates.
 
-    The rules are those of `linalg.noise`. `sizes` are the magnitudes of the entries before any
+    The rules are those of `moments.noise`. `sizes` are the magnitudes of the entries before any
     centring, which leaves `n_free` of the rows, and `stored` is the columns' precision.
     """
     lengths, root_n = _lengths(a), len(a) ** 0.5
