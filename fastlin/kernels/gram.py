@@ -148,6 +148,21 @@ def add_target_squares(panel: Pointer, place: Pointer, sums: Pointer, shape: tup
         add_to(sums + ((j + 1) * row_length - 1), width * row_length, (square, square * 0.0))
 
 
+@inlined
+def _add_target_products(panel: Pointer, place: Pointer, sums: Pointer, shape: tuple) -> None:
+    """And the total weight."""
+    width, n_leading, row_length = shape
+
+    def add(j: Value | int, i: Value | int) -> None:
+        total = column_dot(panel + j * place[STRIDE], panel + i * place[STRIDE], place[FILLED])
+        add_to(sums + (j * row_length + i), width * row_length, (total, total * 0.0))
+
+    add(0, 0)
+    for j in loop(n_leading, width):
+        for i in loop(0, n_leading):
+            add(j, i)
+
+
 @kernel
 def add_rounded(
     table: np.ndarray,
@@ -160,7 +175,10 @@ def add_rounded(
     recipe: tuple[np.ndarray, ...],
     aside: np.ndarray,
 ) -> bool:
-    """Add rows in float64, after a `Recipe`'s swaps. Return whether tiny values were met."""
+    """Add rows in float64, after a `Recipe`'s swaps. Return whether tiny values were met.
+
+    A span that starts after the features leaves out their products with each other.
+    """
     (start, stop, packs, first, last), tiny = share, False
     place, mask, shape = (
         new_place(table),
@@ -184,7 +202,10 @@ def add_rounded(
                 tiny |= pack_rooted(table, scaling, place, mask, z)
                 targets, slopes = at(z, n_leading * place[STRIDE]), recipe[-1]
                 combine(z, n_leading, at(slopes, 0), n_leading, targets, len(slopes), place, 1)
-        cross_products(z, z, place, at(sums, 0), shape, (first, last))
+        if first < n_leading:
+            cross_products(z, z, place, at(sums, 0), shape, (first, last))
+        else:
+            _add_target_products(z, place, sums, shape)
         if last == n_leading:
             add_target_squares(z, place, sums, shape)
             add_level_sums(z, z, place, shape[0], levels, False, 0)

@@ -166,6 +166,7 @@ class _RoundedPass(Pass[_Trial]):
     swappable: bool
     may_retry: bool = True
     is_clear: bool = False  # of its stored types' rounding, if the total passes as it is
+    known: Moments | None = None  # an earlier attempt, whose sums of the features still hold
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
@@ -210,7 +211,10 @@ class _RoundedPass(Pass[_Trial]):
 
     def summarise(self, block: Block) -> _Trial:
         summing = Summing(block, self.scaling)
-        rounded = summing.rounded(self._recipe, self.is_clear)
+        if self.known:
+            rounded = summing.targets_again(self._recipe)
+        else:
+            rounded = summing.rounded(self._recipe, self.is_clear)
         if summing.verdict >= states.OUT_OF_RANGE:
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):
@@ -233,9 +237,22 @@ class _RoundedPass(Pass[_Trial]):
     def min_rows(self, chunk: Preview) -> int:
         return self.asked.min_rows(chunk)
 
+    def _retry(self, plan: _RoundedPass, state: _Trial) -> _RoundedPass:
+        """Sums of many features are kept, if only a few targets fitted too closely."""
+        known = state.rounded
+        assert known is not None
+        keeps = plan.swaps.in_float64 and state.exact is None and not known.levels
+        keeps = keeps and known.n_features > 32 * known.n_targets
+        return replace(plan, may_retry=False, known=known if keeps else None)
+
     def review(self, state: _Trial) -> tuple[Moments | None, Pass[Any] | None]:
         if (moments := state.rounded) is None:
             return state.exact, None
+        if self.known:
+            if state.exact:
+                return None, _EXACT
+            m = 1 + moments.n_features
+            moments.gram[:m], moments.precision = self.known.gram[:m], self.known.precision
         if not moments.weight > 2.0**-300 or self._is_too_deep(moments):
             return None, _EXACT
         if not _suits_its_scaling(moments, self.swaps):  # as a fold of sorted rows may not
@@ -245,11 +262,11 @@ class _RoundedPass(Pass[_Trial]):
             moments.gram[:, 0], moments.gram[0, -1] = totals, totals[0]
         swaps, squares = self.swaps, moments.gram.rounded[:, -1]
         if swaps.in_float64 and not swaps.suit_float64(moments, squares[swaps.columns]):
-            return None, replace(self, swaps=replace(swaps, in_float64=False))
+            return None, replace(self, swaps=replace(swaps, in_float64=False), known=None)
         explained = explained_squares(moments, swaps.floors, MARGIN)
         if explained is None:
             plan = self._improved(moments, _HEADROOM * MARGIN) if self.may_retry else None
-            return None, replace(plan, may_retry=False) if plan else _EXACT
+            return None, self._retry(plan, state) if plan else _EXACT
         m = 1 + moments.n_features
         by_chance = (4 * m + 30) / moments.n_rows * squares[m:]
         faint = (explained < by_chance) & (self.swaps.floors[m:] == 0)

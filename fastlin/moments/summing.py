@@ -72,6 +72,14 @@ class Summing:
         tiny = self._add(gram.add_rounded, sums, levels, tuple(recipe), self.aside)
         return self._finish(sums, levels, tiny, UNCHECKED, as_double)
 
+    def targets_again(self, recipe: Recipe) -> Moments:
+        """Like `rounded`, but the products of the features with each other are left 0."""
+        sums, levels = self._blank()
+        tiny = self._add(
+            gram.add_rounded, sums, levels, tuple(recipe), _NO_ROWS, first=self.n_leading
+        )
+        return self._finish(sums, levels, tiny, UNCHECKED, as_double=True)
+
     def reflected(self) -> Moments:
         """Householder QR. R'R in double-double loses nothing, and merges like any other state."""
         (parts, levels), m = self._blank(), self.n_leading
@@ -85,11 +93,11 @@ class Summing:
         levels = new_levels(self.block.codes, list(map(len, self.block.levels)), self.width)
         return gram.new_sums(self.width, self.n_leading), levels
 
-    def _add(self, kernel: Callable[..., bool], *outputs: Any) -> bool:
+    def _add(self, kernel: Callable[..., bool], *outputs: Any, first: int = 0) -> bool:
         """Run the kernel over all the rows. Return whether it met tiny values."""
         reader, n_rows, m = self._reader, self.block.n_rows, self.n_leading
         size, n_slots = gram.slot_size(reader, kernel is gram.add_exact), 1
-        shares = m >= BY_COLUMNS_FROM and kernel is not householder.add_rows
+        shares = m >= BY_COLUMNS_FROM and kernel is not householder.add_rows and not first
         if shares and (n_threads := allowed_threads()) > 1:
             n_slots = min(
                 round_up(_SLAB_VALUES // size + 1, n_threads), -(-n_rows // reader.height)
@@ -97,7 +105,7 @@ class Summing:
         slots = scratch("slots", n_slots * size).reshape(n_slots, size)
 
         if n_slots == 1 and n_rows * self.width * m <= _PRODUCTS_PER_CALL:
-            return kernel(reader.table, (0, n_rows, 1, 0, m), self.scaling, m, slots, *outputs)
+            return kernel(reader.table, (0, n_rows, 1, first, m), self.scaling, m, slots, *outputs)
 
         def run(*share: int) -> bool:
             return kernel(reader.table, share, self.scaling, m, slots, *outputs)
@@ -110,7 +118,7 @@ class Summing:
         for top in range(0, n_rows, step):
             stop = min(top + step, n_rows)
             if n_slots == 1:
-                tiny |= run(top, stop, 1, 0, m)
+                tiny |= run(top, stop, 1, first, m)
             else:  # threads pack a panel each, and then take a band of columns each
                 tiny |= any(run_parts(functools.partial(pack, top), stop - top, reader.height))
                 run_parts(functools.partial(run, top, stop, 0), m, BAND_UNIT * (1 + m // 1536))

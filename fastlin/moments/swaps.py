@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from fastlin.kernels.swaps import NO_RECIPE, Recipe
+from fastlin.linalg import blocked
 from fastlin.linalg.double_double import DoubleDouble
 from fastlin.moments.state import Moments
 from fastlin.system.blas import serial_blas
@@ -65,15 +65,14 @@ class Swaps:
         means, floors = sums[:, 0] / weight, self.floors * weight + (sums[:, -1] == 0)
         lengths = np.sqrt(sums[:, -1] + floors)
         unit = (sums[:, :m] - np.outer(means, sums[:m, 0])) / np.outer(lengths, lengths[:m])
-        unit[:m] = np.tril(unit[:m]) + np.tril(unit[:m], -1).T
+        unit[:m] = np.where(np.tri(m, dtype=bool), unit[:m], unit[:m].T)
         own = 1 - means * sums[:, 0] / lengths**2
         np.fill_diagonal(unit, own[:m])
 
         with serial_blas(len(moments.scale)):
             free = np.delete(np.arange(m), np.append(0, self.features))
-            shifted = unit[np.ix_(free, free)] - margin * np.eye(len(free))
-            order, rank = lapack.dpstrf(shifted)[1:3] if len(free) else (free, 0)
-            strong, weak = free[order[:rank] - 1], np.append(free[order[rank:] - 1], self.features)
+            strong, weak = _split(unit, free, margin)
+            weak = np.append(weak, self.features)
             columns = np.append(weak, np.arange(m, len(sums)))
             step, left = _regress(unit, own, strong, weak, columns)
         chosen = (columns < m) | (left < margin) | np.isin(columns, self.columns)
@@ -166,6 +165,20 @@ class Swaps:
         return moments
 
 
+def _square(unit: np.ndarray, columns: np.ndarray, margin: float = 0.0) -> np.ndarray:
+    square = unit.take(columns, axis=0).take(columns, axis=1)
+    square.flat[:: len(columns) + 1] -= margin
+    return square
+
+
+def _split(unit: np.ndarray, free: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that clear the margin together, and the others. Pivoting is slower."""
+    if blocked.factorise(_square(unit, free, margin)):
+        return free, free[:0]
+    order, rank = lapack.dpstrf(_square(unit, free, margin).T, overwrite_a=1)[1:3]
+    return free[order[:rank] - 1], free[order[rank:] - 1]
+
+
 def _regress(
     unit: np.ndarray, own: np.ndarray, strong: np.ndarray, weak: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -173,8 +186,8 @@ def _regress(
     products, step = unit[np.ix_(columns, strong)], np.zeros((len(columns), unit.shape[1]))
     slopes = products
     if len(strong):
-        factor = linalg.cho_factor(unit[np.ix_(strong, strong)], check_finite=False)
-        slopes = linalg.cho_solve(factor, products.T, check_finite=False).T
+        blocked.factorise(lower := _square(unit, strong))
+        slopes = lapack.dpotrs(lower.T, products.T)[0].T
     step[:, strong], left = -slopes, own[columns] - (slopes * products).sum(axis=1)
     shared = unit[np.ix_(columns, weak)] - slopes @ products[: len(weak)].T
     for k, column in enumerate(weak):

@@ -1,6 +1,8 @@
 """A few weak directions, rare levels and several categories keep ten digits in float64 sums."""
 
+from fractions import Fraction
 from functools import cache
+from operator import mul
 
 import numpy as np
 import pandas as pd
@@ -184,3 +186,24 @@ def test_a_float32_total_is_collinear_beside_well_separated_columns():
     X = X.astype(np.float32)
     assert LinearRegression().fit(X, y).rank_ == 12
     assert LinearRegression().fit(np.column_stack([X, X.sum(axis=1)]), y).rank_ == 12
+
+
+@pytest.mark.parametrize("residual", [1e-3, 1e-6])
+@pytest.mark.parametrize("shape", [(3000, 100), (6000, 120), (1200, 250)])
+def test_a_close_fit_of_many_columns_keeps_its_digits_without_a_preview(
+    shape, residual, exact_rows
+):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=shape) + 3, random_weights(shape[0])
+    y = X.sum(axis=1) + residual * rng.normal(size=len(X))
+    one, two = (LinearRegression(n_jobs=n_jobs).fit(X, y, weights) for n_jobs in (1, 2))
+    assert not exact_rows
+    assert one.coef_.tobytes() == two.coef_.tobytes()
+    assert digits(one.coef_, svd_least_squares(X, y, weights).coef) >= 12
+    design = np.column_stack([X, np.ones(len(X))])
+    left = [
+        float(Fraction(target) - sum(map(mul, map(Fraction, row), coef)))
+        for coef in [list(map(Fraction, [*one.coef_, one.intercept_]))]
+        for row, target in zip(design.tolist(), y.tolist(), strict=True)
+    ]
+    assert digits(one.rss_, weights @ np.square(left)) >= 10
