@@ -59,7 +59,8 @@ def test_least_squares(race, data):
     assert_balanced(model, X, y)
     plain = partial(fastlin.LinearRegression().fit, *independent_like(X))
     race.against({"independent columns": plain}, at_most=3 if "lags" in name else 1.3)
-    race.against({"normal equations": partial(normal_equations, X, y)}, faster=1)
+    same_type = y.astype(X.dtype)  # or NumPy would convert a float32 X
+    race.against({"normal equations": partial(normal_equations, X, same_type)}, faster=1)
 
 
 def test_ridge(race, data):
