@@ -2,6 +2,7 @@
 
 It is a generator, which yields its next request and knows nothing of the rows. Whoever drives it,
 in Python or in a kernel, writes each answer into its state. States are arrays, so they stack.
+numba cannot call a cached generator from a kernel, so such a driver compiles `minimise.py_func`.
 See Nocedal and Wright, Numerical Optimization (2006), sections 3.1 and 7.2.
 """
 

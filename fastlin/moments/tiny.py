@@ -64,7 +64,7 @@ def is_vanishing_wave(
     slack = _SINGLE + spreads.max(where=small, initial=0) ** 2
     partners = np.flatnonzero((np.abs(sizes - 1) < slack) & (spreads > 0.5))
     correlated = np.abs(correlations(np.flatnonzero(small), partners)) > _PARTNER_CORRELATION
-    among_waves = np.count_nonzero(np.abs(sizes**2 - 0.5) < _WAVE_SLACK) >= 2
+    among_waves = np.count_nonzero(np.abs(np.minimum(sizes, 2) ** 2 - 0.5) < _WAVE_SLACK) >= 2
     plausible = _is_small(spreads, error) | (among_waves & _has_source(spreads, sizes, error))
     small[small] = (correlated | plausible[small, None]).any(axis=1)
     return small

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from oracles import easy_problem, svd_least_squares
 
 from fastlin.kernels import newton, regression, states
+from fastlin.kernels.jit import routine
 from fastlin.moments.passes import MomentsPass
 from fastlin.rows.block import Block
 
@@ -32,13 +33,16 @@ def test_stacks_of_halves_merge_and_solve_to_each_problems_answer():
         assert_allclose(found.report[k, 0, regression.INTERCEPT], expected.intercept, rtol=1e-11)
 
 
+policy = routine(newton.minimise.py_func)
+
+
 @numba.njit
 def minimise_each(vectors, numbers, targets):
     """The sum of exp(theta) - target * theta, with the identity for a rough curvature."""
     for k, target in enumerate(targets):
         own = vectors[k]
         own[newton.GRADIENT], numbers[k, newton.CURRENT_LOSS] = 1 - target, 1000.0 + len(target)
-        for request in newton.minimise(own, numbers[k], k < 0, 1e-10, 100.0, k < 0):
+        for request in policy(own, numbers[k], k < 0, 1e-10, 100.0, k < 0):
             if request == newton.EVALUATE:
                 theta = own[newton.TRIAL]
                 numbers[k, newton.LOSS] = 1000 + (np.exp(theta) - target * theta).sum()
