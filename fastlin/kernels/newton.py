@@ -115,8 +115,7 @@ def _adopt(vectors: Pointer, numbers: Pointer) -> None:
     numbers[CURRENT_LOSS] = numbers[LOSS]
 
 
-@brief
-def line_search(
+def _line_search(
     vectors: np.ndarray, numbers: np.ndarray, evaluation: int, is_newton: bool
 ) -> Iterator[int]:
     """Shorten STEP until the loss falls enough, and adopt that point. ANSWER says if one was."""
@@ -193,6 +192,10 @@ def _remember(vectors: np.ndarray, numbers: np.ndarray, n_steps: int) -> tuple[i
     return n_steps + (bend > 0), stuck
 
 
+# One for Python, which is cached, and one for `minimise`, which must not be.
+line_search, _inner_line_search = brief(_line_search), routine(_line_search)
+
+
 @brief
 def minimise(
     vectors: np.ndarray,
@@ -262,7 +265,7 @@ def minimise(
             _copy(vectors, BEFORE, GRADIENT)
             numbers[ANSWER] = 0
             if idle <= (_PATIENCE if has_hessian else _PATIENCE_WITHOUT_HESSIAN):
-                for request in line_search(vectors, numbers, EVALUATE + hessian, fresh):  # noqa: UP028
+                for request in _inner_line_search(vectors, numbers, EVALUATE + hessian, fresh):  # noqa: UP028
                     yield request
             previous, age, restart = size, age + 1, not numbers[ANSWER]
             if restart:  # the curvature misleads, or rounding has caught up with the gradient

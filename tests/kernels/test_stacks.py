@@ -1,5 +1,8 @@
 """Merging, solving and the Newton policy work on stacked states, with no Python in between."""
 
+import subprocess
+import sys
+
 import numba
 import numpy as np
 from numpy.testing import assert_allclose
@@ -60,3 +63,14 @@ def test_a_kernel_can_drive_the_policy_over_a_stack():
     minimise_each(vectors, numbers, targets)
     assert (numbers[:, newton.ANSWER] == newton.CONVERGED).all()
     assert_allclose(vectors[:, newton.THETA], np.log(targets), rtol=1e-9)
+
+
+def test_the_policy_compiles_once_the_line_search_has_come_from_the_cache():
+    search = (
+        "import numba, numpy as np; from fastlin.kernels import newton; "
+        "state = np.ones((newton.N_VECTORS, 2)), np.ones(newton.N_NUMBERS); "
+        "newton.line_search(*state, 0, True); "
+    )
+    minimise = "numba.njit(newton.minimise.py_func)(*state, True, 1e-8, 9.0, True)"
+    for script in search, search + minimise:
+        assert subprocess.run([sys.executable, "-c", script]).returncode == 0
