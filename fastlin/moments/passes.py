@@ -211,10 +211,8 @@ class _RoundedPass(Pass[_Trial]):
 
     def summarise(self, block: Block) -> _Trial:
         summing = Summing(block, self.scaling)
-        if self.known:
-            rounded = summing.targets_again(self._recipe)
-        else:
-            rounded = summing.rounded(self._recipe, self.is_clear)
+        again = self.known is not None
+        rounded = summing.rounded(self._recipe, self.is_clear or again, targets_only=again)
         if summing.verdict >= states.OUT_OF_RANGE:
             return _Trial(None, _EXACT.summarise(block))
         if not len(aside := summing.aside.nonzero()[0]):

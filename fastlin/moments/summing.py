@@ -65,20 +65,17 @@ class Summing:
         sums, levels = self._blank()
         return self._finish(sums, levels, self._add(gram.add_exact, sums, levels), EXACT)
 
-    def rounded(self, recipe: Recipe = NO_RECIPE, as_double: bool = False) -> Moments:
-        """`as_double` spares finding each column's precision, which may take reading it again."""
-        sums, levels = self._blank()
-        self.aside = np.zeros(self.block.n_rows, np.uint8) if len(recipe.columns) else _NO_ROWS
-        tiny = self._add(gram.add_rounded, sums, levels, tuple(recipe), self.aside)
-        return self._finish(sums, levels, tiny, UNCHECKED, as_double)
+    def rounded(
+        self, recipe: Recipe = NO_RECIPE, as_double: bool = False, targets_only: bool = False
+    ) -> Moments:
+        """`as_double` spares finding each column's precision, which may take reading it again.
 
-    def targets_again(self, recipe: Recipe) -> Moments:
-        """Like `rounded`, but the products of the features with each other are left 0."""
-        sums, levels = self._blank()
-        tiny = self._add(
-            gram.add_rounded, sums, levels, tuple(recipe), _NO_ROWS, first=self.n_leading
-        )
-        return self._finish(sums, levels, tiny, UNCHECKED, as_double=True)
+        `targets_only` leaves the products of the features with each other 0.
+        """
+        (sums, levels), first = self._blank(), self.n_leading if targets_only else 0
+        self.aside = np.zeros(self.block.n_rows, np.uint8) if len(recipe.columns) else _NO_ROWS
+        tiny = self._add(gram.add_rounded, sums, levels, tuple(recipe), self.aside, first=first)
+        return self._finish(sums, levels, tiny, UNCHECKED, as_double)
 
     def reflected(self) -> Moments:
         """Householder QR. R'R in double-double loses nothing, and merges like any other state."""
